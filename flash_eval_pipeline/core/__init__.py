@@ -1,0 +1,1 @@
+"""The contract, typed records, statistics and errors that every layer shares."""

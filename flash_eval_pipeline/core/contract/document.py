@@ -1,0 +1,149 @@
+"""The whole contract, and the checks that span its sections."""
+
+from collections.abc import Collection
+from datetime import date
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PrivateAttr, model_validator
+
+from flash_eval_pipeline.core.contract.base import Name
+from flash_eval_pipeline.core.contract.models import Model
+from flash_eval_pipeline.core.contract.operations import Gates, Operation
+from flash_eval_pipeline.core.contract.sources import Source
+from flash_eval_pipeline.core.contract.surfaces import Experiment, Judge, Surface
+from flash_eval_pipeline.core.errors import FlashEvalError, suggest
+from flash_eval_pipeline.core.record import Record
+
+_PROMPT_SUFFIXES = (".md", ".txt", ".j2", ".jinja")
+
+
+class Contract(Record):
+    """What is compared, and by which rules. Paths are relative to the contract's folder."""
+
+    id: Name = "EVAL-001"
+    start_date: date = Field(date(2026, 1, 1), description="The first run date.")
+    output: str = "data"
+    baseline: Name | None = None
+    challengers: list[Name] = []
+    baseline_reruns: NonNegativeInt = Field(1, le=20)
+    budget_usd: NonNegativeFloat | None = Field(None, description="Cap for one run date or experiment.")
+    models: dict[Name, Model] = {}
+    source: Source = Source()
+    operations: dict[Name, Operation] = {}
+    gates: Gates = Gates()
+    surfaces: dict[Name, Surface] = {}
+    judge: Judge | None = None
+    experiments: dict[Name, Experiment] = {}
+
+    _file: Path = PrivateAttr(Path("contract.yaml"))
+
+    @property
+    def file(self) -> Path:
+        return self._file
+
+    @property
+    def folder(self) -> Path:
+        return self._file.parent
+
+    @property
+    def output_dir(self) -> Path:
+        return self.path(self.output)
+
+    def path(self, relative: str) -> Path:
+        return self.folder / Path(relative).expanduser()
+
+    def read_text(self, relative: str) -> str:
+        """A text file that the contract names, such as a prompt."""
+        try:
+            return self.path(relative).read_text(encoding="utf-8-sig")
+        except OSError as error:
+            raise FlashEvalError(
+                f"{relative}: {error.strerror}. Create the file, or correct its path in {self.file.name}."
+            ) from None
+        except UnicodeDecodeError:
+            raise FlashEvalError(f"{relative} is not UTF-8 text. Save it as UTF-8.") from None
+
+    def system_prompt(self, given: str | None) -> str | None:
+        """The text of a `system` value, which may name a file."""
+        names_a_file = given is not None and given.endswith(_PROMPT_SUFFIXES) and len(given.split()) == 1
+        return self.read_text(given) if given and names_a_file else given
+
+    def model(self, key: str) -> Model:
+        """The named model, with its system prompt as text."""
+        if key not in self.models:
+            raise FlashEvalError(f"{self.file.name} has no model '{key}'. {suggest(key, self.models)}")
+        model = self.models[key]
+        return model.model_copy(update={"system": self.system_prompt(model.system)})
+
+    def operation(self, name: str) -> Operation:
+        """The named operation, with what it leaves out filled in from the contract's top level."""
+        if name not in self.operations:
+            raise FlashEvalError(
+                f"{self.file.name} has no operation '{name}'. {suggest(name, self.operations)}"
+            )
+        own = self.operations[name]
+        return own.model_copy(
+            update={
+                "baseline": own.baseline or self.baseline,
+                "challengers": self.challengers if own.challengers is None else own.challengers,
+                "source": self.source.overlaid(own.source),
+                "gates": self.gates.model_copy(update=own.gates.model_dump(exclude_unset=True)),
+            }
+        )
+
+    @model_validator(mode="after")
+    def _names_resolve(self) -> Self:
+        if not (self.operations or self.surfaces):
+            raise ValueError("there is nothing to evaluate: add `operations` or `surfaces`")
+        for name in self.operations:
+            self._check_operation(name)
+        for key, model in self.models.items():
+            for name in model.prompts:
+                _require(name, self.operations, f"models.{key}.prompts", "operations")
+        for name, surface in self.surfaces.items():
+            for key in filter(None, (surface.model, surface.fallback)):
+                _require(key, self.models, f"surfaces.{name}", "models")
+        if self.judge:
+            _require(self.judge.model, self.models, "judge.model", "models")
+        self._check_experiments()
+        return self
+
+    def _check_operation(self, name: str) -> None:
+        operation, where = self.operation(name), f"operations.{name}"
+        challengers = operation.challengers or []
+        if not operation.baseline or not challengers:
+            raise ValueError(f"{where} needs a `baseline` and `challengers`, here or at the top level")
+        if len({operation.baseline, *challengers}) <= len(challengers):
+            raise ValueError(f"{where}: a model is named twice among the baseline and the challengers")
+        if operation.gates.require_stable_baseline and not self.baseline_reruns:
+            raise ValueError(f"{where}: `require_stable_baseline` needs `baseline_reruns` of 1 or more")
+        if self.baseline_reruns and operation.baseline not in self.models:
+            raise ValueError(
+                f"the baseline '{operation.baseline}' is not under `models`. "
+                "Add it there, or set `baseline_reruns: 0` to use its stored answers alone"
+            )
+        for key in [*challengers, *[operation.baseline] * bool(self.baseline_reruns)]:
+            _require(key, self.models, "challengers", "models")
+            model = self.models[key]
+            if model.provider != "recorded" and not (operation.prompt or name in model.prompts):
+                raise ValueError(f"{where} needs a `prompt` file, since '{key}' is called")
+
+    def _check_experiments(self) -> None:
+        active: dict[str, str] = {}
+        for name, experiment in self.experiments.items():
+            _require(experiment.surface, self.surfaces, f"experiments.{name}.surface", "surfaces")
+            for key in experiment.arms:
+                _require(key, self.models, f"experiments.{name}.arms", "models")
+            if not any(experiment.arms.values()):
+                raise ValueError(f"experiments.{name}.arms needs a weight above zero")
+            if experiment.active and (other := active.setdefault(experiment.surface, name)) != name:
+                raise ValueError(
+                    f"the experiments '{other}' and '{name}' are both active on '{experiment.surface}'. "
+                    "Set `active: false` on one"
+                )
+
+
+def _require(name: str, known: Collection[str], where: str, section: str) -> None:
+    if name not in known:
+        raise ValueError(f"{where}: '{name}' is not under `{section}`. {suggest(name, known)}")

@@ -1,0 +1,102 @@
+"""The contract's `operations` and `gates` sections."""
+
+import re
+from typing import Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
+
+from flash_eval_pipeline.core.contract.base import Name, Share, Word
+from flash_eval_pipeline.core.contract.models import Settings
+from flash_eval_pipeline.core.contract.sources import Source
+from flash_eval_pipeline.core.errors import suggest
+from flash_eval_pipeline.core.record import Record
+
+DEFAULT_THRESHOLDS = {"entities": 0.85, "label": 1.0, "themes": 0.80}
+SENTIMENTS = ("positive", "negative", "neutral")
+USER_FUNCTION = re.compile(r".+\.py:\w+")
+_OPTION_OWNERS = {
+    "aliases": "entities",
+    "plain_lists": "entities",
+    "labels": "label",
+    "synonyms": "label",
+    "neutral_band": "label",
+    "overlap": "themes",
+}
+
+
+class Gates(Record):
+    """What a challenger must meet. Shares are on 0-1."""
+
+    max_flagged_share: Share = 0.05
+    max_mean_drop: float | None = Field(None, ge=0, le=100, description="In points of the 0-100 score.")
+    min_samples: PositiveInt = 50
+    min_savings: float = Field(0.10, le=1)
+    max_latency_increase: float = Field(0.50, gt=-1)
+    require_settled: bool = False
+    require_stable_baseline: bool = False
+
+
+class BaselineUsage(Record):
+    """Figures for a baseline that can be neither rerun nor read from the source."""
+
+    input_tokens: NonNegativeFloat | None = Field(None, description="Mean per call.")
+    output_tokens: NonNegativeFloat | None = Field(None, description="Mean per call.")
+    latency_p50_ms: PositiveFloat | None = None
+    latency_p95_ms: PositiveFloat | None = None
+
+
+class Operation(Record):
+    """One job that the model does in production, and how its answers are compared."""
+
+    scorer: str = Field(description="entities, label, themes, or your own as file.py:name.")
+    reader: str | None = Field(None, description="Production's own parser, as file.py:name.")
+    prompt: str | None = Field(None, description="A Jinja template file; needed where a model is called.")
+    system: str | None = Field(None, description="The system prompt, or a .md, .txt or .j2 file with it.")
+    settings: Settings = Settings()
+    threshold: Share | None = Field(None, description="A sample is flagged below this score, on 0-1.")
+    aliases: str | None = Field(None, description="A CSV file with the columns alias and canonical.")
+    plain_lists: bool = False
+    labels: list[Word] = Field(list(SENTIMENTS), min_length=2)
+    synonyms: dict[Word, Word] = Field({}, description="Other word to label.")
+    neutral_band: PositiveFloat | None = None
+    overlap: Literal["smaller", "union"] = "smaller"
+    baseline: Name | None = None
+    challengers: list[Name] | None = None
+    baseline_usage: BaselineUsage = BaselineUsage()
+    daily_volume: PositiveFloat | None = Field(None, description="Calls a day. Default: from the source.")
+    slices: dict[Name, dict[str, Any]] = Field(
+        {}, description="Name to a filter on text_length, article_count or a source field."
+    )
+    source: Source = Source()
+    gates: Gates = Gates()
+
+    @field_validator("scorer")
+    @classmethod
+    def _known_scorer(cls, scorer: str) -> str:
+        if scorer not in DEFAULT_THRESHOLDS and not USER_FUNCTION.fullmatch(scorer):
+            raise ValueError(f"unknown scorer. {suggest(scorer, [*DEFAULT_THRESHOLDS, 'file.py:name'])}")
+        return scorer
+
+    @field_validator("reader")
+    @classmethod
+    def _names_a_function(cls, reader: str | None) -> str | None:
+        if reader and not USER_FUNCTION.fullmatch(reader):
+            raise ValueError("write it as file.py:name")
+        return reader
+
+    @model_validator(mode="after")
+    def _options_fit_the_scorer(self) -> Self:
+        for option, owner in _OPTION_OWNERS.items():
+            if option in self.model_fields_set and self.scorer != owner:
+                raise ValueError(f"`{option}` has no effect with this scorer; it belongs to `{owner}`")
+        if self.scorer == "label" and self.threshold == 0:
+            raise ValueError("a threshold of 0 would never flag a wrong label; remove it")
+        labels = [label.casefold() for label in self.labels]
+        if len(set(labels)) < len(labels):
+            raise ValueError("`labels` lists one label twice")
+        for word, label in self.synonyms.items():
+            if label.casefold() not in labels:
+                raise ValueError(f"synonym '{word}' maps to '{label}'. {suggest(label, self.labels)}")
+        if self.neutral_band and not set(SENTIMENTS) <= set(labels):
+            raise ValueError("`neutral_band` needs the labels positive, negative and neutral")
+        return self

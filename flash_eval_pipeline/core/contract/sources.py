@@ -1,0 +1,65 @@
+"""The contract's `source` section: where production rows are, and which to draw."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from flash_eval_pipeline.core.contract.base import EnvName
+from flash_eval_pipeline.core.record import Record
+
+
+class Mongo(Record):
+    uri_env: EnvName = "MONGODB_URI"
+    database: str
+    collection: str = "briefing_drafts"
+
+
+class FieldMap(Record):
+    """Where each part of a sample is in a source row, by dotted path."""
+
+    operation: str | None = "operation"
+    id: str = "input_id"
+    text: str = "input_text"
+    articles: str | None = "articles"
+    timestamp: str | None = "timestamp"
+    baseline: str = "haiku_output"
+    model: str | None = None
+    latency_ms: str | None = None
+    input_tokens: str | None = None
+    output_tokens: str | None = None
+
+
+PLACES = ("path", "mongo")
+
+
+class Source(Record):
+    """Production rows: one place, narrowed by a window and a filter."""
+
+    path: str | None = Field(None, description="A JSON Lines, JSON, CSV, Parquet or xlsx file.")
+    mongo: Mongo | None = None
+    days: PositiveInt | None = Field(None, description="Default: 14 for MongoDB, no window for a file.")
+    filter: dict[str, Any] = Field({}, description="In MongoDB's syntax.")
+    sample_size: PositiveInt | Literal["all"] = 100
+    seed: int = Field(0, ge=0, lt=2**32)
+    strip_html: bool = False
+    fields: FieldMap = FieldMap()
+
+    @property
+    def places(self) -> list[str]:
+        return [place for place in PLACES if getattr(self, place)]
+
+    @property
+    def window_days(self) -> int | None:
+        return self.days or (None if self.path else 14)
+
+    def overlaid(self, other: "Source") -> "Source":
+        """This source with the keys that `other` gives; `fields` merge one by one."""
+        kept = self.model_dump(exclude_unset=True, exclude=set(PLACES) if other.places else None)
+        given = other.model_dump(exclude_unset=True)
+        return Source(**kept | given | {"fields": kept.get("fields", {}) | given.get("fields", {})})
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if len(self.places) > 1:
+            raise ValueError(f"give only one of {' and '.join(self.places)}")
+        return self

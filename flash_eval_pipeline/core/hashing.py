@@ -1,0 +1,18 @@
+"""Content hashes that stay the same across machines and releases."""
+
+import hashlib
+import json
+
+
+def canonical_json(value: object) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), default=str)
+
+
+def fingerprint(value: object) -> str:
+    """SHA-256 of a JSON-like value, whatever the order of its keys."""
+    return hashlib.sha256(canonical_json(value).encode()).hexdigest()
+
+
+def short(digest: str) -> str:
+    """As much of a hash as people need to tell two apart."""
+    return digest[:12]

@@ -1,0 +1,65 @@
+"""Prices as plain data, so that a run can store them and an audit can use them offline."""
+
+from collections.abc import Iterable
+from datetime import date
+from fractions import Fraction
+from typing import Literal
+
+from flash_eval_pipeline.core.calls import Usage
+from flash_eval_pipeline.core.record import Record, exact
+
+_MILLION = 1_000_000
+
+
+class Rates(Record):
+    """USD per million tokens, for prompts longer than `above_tokens`."""
+
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+    above_tokens: int = 0
+
+    def cost_usd(
+        self,
+        input_tokens: int | Fraction,
+        output_tokens: int | Fraction,
+        cache_read_tokens: int = 0,
+        cache_write_tokens: int = 0,
+    ) -> Fraction:
+        return (
+            exact(self.input) * input_tokens
+            + exact(self.output) * output_tokens
+            + exact(self.cache_read) * cache_read_tokens
+            + exact(self.cache_write) * cache_write_tokens
+        ) / _MILLION
+
+
+class PricePeriod(Record):
+    """The rates from one day until the next period starts."""
+
+    start: date
+    tiers: list[Rates]  # ascending; the first applies from zero tokens
+
+    def rates_for(self, prompt_tokens: float) -> Rates:
+        return next((t for t in reversed(self.tiers) if prompt_tokens > t.above_tokens), self.tiers[0])
+
+    def cost_usd(self, usages: Iterable[Usage]) -> Fraction:
+        """The exact total for these calls."""
+        totals: dict[Rates, list[int]] = {tier: [0, 0, 0, 0] for tier in self.tiers}
+        for usage in usages:
+            total = totals[self.rates_for(usage.prompt_tokens)]
+            total[0] += usage.input_tokens
+            total[1] += usage.output_tokens
+            total[2] += usage.cache_read_tokens
+            total[3] += usage.cache_write_tokens
+        return sum((tier.cost_usd(*total) for tier, total in totals.items()), Fraction(0))
+
+
+class PriceSchedule(Record):
+    """One model's announced prices for the 365 days from the first period's start."""
+
+    origin: Literal["contract", "genai-prices"]
+    periods: list[PricePeriod]
+    note: str | None = None
+    listed: Rates | None = None  # what genai-prices lists, where the contract's price replaces it

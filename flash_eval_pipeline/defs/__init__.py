@@ -1,0 +1,1 @@
+"""Dagster wiring: assets, checks, jobs, schedules and the instance they run on."""

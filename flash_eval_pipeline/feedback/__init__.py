@@ -1,0 +1,1 @@
+"""Interactions from live traffic, and the product metrics over them."""

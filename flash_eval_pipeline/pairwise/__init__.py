@@ -1,0 +1,1 @@
+"""Pairwise experiments: two or more models, a judge and human ratings."""

@@ -1,0 +1,1 @@
+"""Parity runs: from a golden set to a decision record."""

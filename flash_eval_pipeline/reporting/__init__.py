@@ -1,0 +1,1 @@
+"""What reports share: templates, escaping, number formats and charts."""

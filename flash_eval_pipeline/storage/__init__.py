@@ -1,0 +1,1 @@
+"""Everything read from or written to a disk or a database."""

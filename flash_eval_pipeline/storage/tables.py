@@ -1,0 +1,166 @@
+"""Parquet tables with an explicit schema, a format version and a hash of their content.
+
+A table's row type is a dataclass: its fields give the Arrow schema and the column descriptions.
+"""
+
+import json
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from datetime import date, datetime
+from functools import cached_property
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, Generic, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.hashing import fingerprint, short
+from flash_eval_pipeline.storage.atomic import replacing
+
+FORMAT_VERSION = 1
+Row = TypeVar("Row")
+
+_HEADER_KEY = b"flash_eval"
+_ARROW_TYPES = {
+    str: pa.string(),
+    int: pa.int64(),
+    float: pa.float64(),
+    bool: pa.bool_(),
+    date: pa.date32(),
+    datetime: pa.timestamp("us", tz="UTC"),
+}
+
+
+class DamagedFile(FlashEvalError):
+    """A stored file that is unreadable, or no longer what was written."""
+
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(f"{path} is damaged: {cause}. Restore it from a backup, or move it away and rerun.")
+
+
+@dataclass(frozen=True)
+class Header:
+    """What a file says about itself."""
+
+    hash: str  # of the rows and of `meta`
+    meta: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Stored(Header, Generic[Row]):
+    rows: list[Row]
+
+
+@dataclass(frozen=True)
+class Table(Generic[Row]):
+    """One kind of stored row. Describe a column as `Annotated[type, "what it holds"]`."""
+
+    name: str
+    row_type: type[Row]
+
+    @property
+    def description(self) -> str:
+        return self.row_type.__doc__ or ""
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        hints = get_type_hints(self.row_type, include_extras=True)
+        return pa.schema(_column(field.name, hints[field.name]) for field in fields(self.row_type))  # type: ignore[arg-type]
+
+    def path(self, output: Path, keys: Mapping[str, str]) -> Path:
+        """Hive layout: the keys are folder names, not columns of the file."""
+        return output.joinpath(self.name, *(f"{key}={value}" for key, value in keys.items()), "data.parquet")
+
+    def write(
+        self, output: Path, keys: Mapping[str, str], rows: Sequence[Row], meta: Mapping[str, Any]
+    ) -> Header:
+        """Store one partition. A different earlier result is kept under `history/`."""
+        path = self.path(output, keys)
+        arrow, header = self._pack(rows, meta)
+        if path.exists():
+            earlier = read_header(path).hash
+            if earlier != header.hash:
+                kept = self.path(output / "history", keys).with_name(f"{short(earlier)}.parquet")
+                with replacing(kept) as scratch:
+                    shutil.copyfile(path, scratch)
+        _save(arrow, path)
+        return header
+
+    def read(self, output: Path, keys: Mapping[str, str]) -> Stored[Row]:
+        path = self.path(output, keys)
+        if not path.exists():
+            where = ", ".join(keys.values())
+            raise FlashEvalError(f"There is no {self.name} for {where} in {output}. Run that step first.")
+        return self.read_file(path)
+
+    def write_file(self, path: Path, rows: Sequence[Row], meta: Mapping[str, Any]) -> Header:
+        arrow, header = self._pack(rows, meta)
+        _save(arrow, path)
+        return header
+
+    def read_file(self, path: Path) -> Stored[Row]:
+        """The rows of a file, once they are shown to match its hash."""
+        try:
+            with pq.ParquetFile(path) as file:
+                header, columns = _header(file, path), file.read().to_pydict()
+        except (pa.ArrowException, OSError, ValueError) as error:
+            raise DamagedFile(path, "it cannot be read as Parquet") from error
+        if _content_hash(columns, header.meta) != header.hash:
+            raise DamagedFile(path, "its content does not match its hash")
+        rows = list(map(self.row_type, *(columns[name] for name in self.schema.names)))
+        return Stored(header.hash, header.meta, rows)
+
+    def _pack(self, rows: Sequence[Row], meta: Mapping[str, Any]) -> tuple[pa.Table, Header]:
+        columns = {name: [getattr(row, name) for row in rows] for name in self.schema.names}
+        arrow = pa.table(columns, schema=self.schema)
+        plain_meta = json.loads(json.dumps(meta, default=str))
+        # Hashed as a reader will see it: Arrow turns 1 into 1.0 in a float column.
+        header = Header(_content_hash(arrow.to_pydict(), plain_meta), plain_meta)
+        described = {"format_version": FORMAT_VERSION, "hash": header.hash, "meta": plain_meta}
+        return arrow.replace_schema_metadata({_HEADER_KEY: json.dumps(described)}), header
+
+
+def read_header(path: Path) -> Header:
+    """A file's hash and notes, without reading or checking its rows."""
+    try:
+        with pq.ParquetFile(path) as file:
+            return _header(file, path)
+    except (pa.ArrowException, OSError) as error:
+        raise DamagedFile(path, "it cannot be read as Parquet") from error
+
+
+def _header(file: pq.ParquetFile, path: Path) -> Header:
+    try:
+        described = json.loads(file.schema_arrow.metadata[_HEADER_KEY])
+        version, header = int(described["format_version"]), Header(described["hash"], described["meta"])
+    except (TypeError, KeyError, ValueError):
+        raise DamagedFile(path, "its Flash Eval header is gone") from None
+    if version > FORMAT_VERSION:
+        raise FlashEvalError(f"{path} was written by a newer Flash Eval (format {version}). Upgrade.")
+    return header
+
+
+def _save(arrow: pa.Table, path: Path) -> None:
+    with replacing(path) as scratch:
+        pq.write_table(arrow, scratch, compression="zstd")
+
+
+def _content_hash(columns: Mapping[str, list[Any]], meta: Mapping[str, Any]) -> str:
+    return fingerprint([{name: fingerprint(values) for name, values in columns.items()}, meta])
+
+
+def _column(name: str, hint: Any) -> pa.Field:
+    hint, description = get_args(hint)[:2] if get_origin(hint) is Annotated else (hint, "")
+    return pa.field(name, _arrow_type(hint), metadata={"description": description})
+
+
+def _arrow_type(hint: Any) -> pa.DataType:
+    origin, inner = get_origin(hint), [each for each in get_args(hint) if each is not NoneType]
+    if origin in (Union, UnionType):
+        return _arrow_type(inner[0])
+    if origin is list:
+        return pa.list_(_arrow_type(inner[0]))
+    return pa.string() if origin is Literal else _ARROW_TYPES[hint]
