@@ -1,0 +1,63 @@
+"""JSON files: an object a line, objects spread over lines, or an array of them."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.limits import MAX_ROW_CHARS
+from flash_eval_pipeline.storage.files.nested import decode, too_long
+from flash_eval_pipeline.storage.files.row import Row
+
+_CHUNK = 2**20
+# Files that were joined end to end have a byte-order mark at each seam.
+_BETWEEN_ROWS = re.compile(r"[\s,\ufeff]*")
+
+
+def read_documents(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+    """Decode one object at a time from a sliding window, which keeps line numbers and little memory."""
+    name = path.name
+    text, at, line, in_array = "", 0, 1, False
+    with path.open(encoding="utf-8-sig") as file:
+        while True:
+            gap = _BETWEEN_ROWS.match(text, at)
+            start = gap.end() if gap else at
+            line, at = line + text.count("\n", at, start), start
+            first = text[at : at + 1]
+            if first == ("]" if in_array else "["):
+                in_array, at = not in_array, at + 1
+                continue
+            where = f"{name} line {line}"
+            if first not in ("{", ""):
+                raise FlashEvalError(
+                    f"{where}: expected a JSON object, found {text[at : at + 30].splitlines()[0]!r}. "
+                    "Write one object for each row."
+                )
+            try:
+                values, end = decode(text, at)
+            except json.JSONDecodeError as error:
+                cut_short = "\n" not in text[error.pos :] and len(text) - at <= MAX_ROW_CHARS
+                if cut_short and (more := file.read(_CHUNK)):
+                    text, at = text[at:] + more, 0
+                    continue
+                if first or in_array:
+                    raise _malformed(where, error, at) from None
+                return
+            except ValueError as error:
+                raise FlashEvalError(f"{where}: {error}.") from None
+            if end - at > MAX_ROW_CHARS:
+                raise too_long(where)
+            yield Row(values, where)
+            line, at = line + text.count("\n", at, end), end
+
+
+def _malformed(where: str, error: json.JSONDecodeError, start: int) -> FlashEvalError:
+    if len(error.doc) - start > MAX_ROW_CHARS:
+        return too_long(where)
+    if not error.doc[error.pos :].strip():
+        return FlashEvalError(f"{where}: the file ends in the middle of its JSON. Export it again.")
+    near = error.doc[max(start, error.pos - 20) : error.pos + 20]
+    return FlashEvalError(
+        f"{where}: not valid JSON ({error.msg.removesuffix(' at')}, near {near!r}). Correct or remove the row."
+    )

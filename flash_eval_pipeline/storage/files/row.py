@@ -1,0 +1,165 @@
+"""One row of a user's file or collection, and its values as the types that callers need."""
+
+import math
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from dataclasses import field as dataclass_field
+from datetime import date, datetime
+from typing import Any, TypeVar
+
+from flash_eval_pipeline.core import spelling
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.storage.files.nested import as_text, parse_cell
+from flash_eval_pipeline.storage.files.paths import ABSENT, find
+
+T = TypeVar("T")
+
+# Where a number, date, list or truth value is wanted, these mean "unknown". As text they are words.
+_UNKNOWN = {"na", "n/a", "#n/a", "nan", "nat", "<na>", "none", "null", "-", "\\n"}
+_WRAPPED_ID = re.compile(r"""(-?\d+)[.,]0|ObjectId\(['"]?([0-9a-f]{24})['"]?\)|'([=+@-].*)|="(.*)\"""")
+_ROUNDED_ID = re.compile(r"\d[.,]\d+[eE]\+\d+")
+_BROKEN_LIST = re.compile(r"""\[\s*(["'{\[]|[\d.]+\s*,)|\{\s*["']""")
+
+
+@dataclass
+class Table:
+    """What the rows of one table share: cells may hold JSON, and a column is spelt one way throughout."""
+
+    first_rows: Callable[[], Iterable["Row"]] = tuple
+    usual_decimal: str | None = spelling.POINT
+    _fitting: dict[tuple[str, object], set[str]] = dataclass_field(default_factory=dict)
+
+    def conventions(self, field: str, read: Callable[[str], dict[str, T]]) -> set[str]:
+        """Those that the column's first cells leave possible; none if they contradict each other."""
+        if (field, read) not in self._fitting:
+            cells = (row.get(field) for row in self.first_rows())
+            fits = [set(found) for cell in cells if isinstance(cell, str) and (found := read(cell))]
+            self._fitting[field, read] = set.intersection(*fits) if fits else set()
+        return self._fitting[field, read]
+
+
+@dataclass(slots=True)
+class Row:
+    """Accessors take a dotted path, give None for what is absent or blank, and refuse what is malformed."""
+
+    values: dict[str, Any]
+    where: str
+    table: Table | None = dataclass_field(default=None, repr=False, compare=False)
+
+    def has(self, field: str) -> bool:
+        """Whether the field is there at all, even if blank."""
+        return self._find(field) is not ABSENT
+
+    def get(self, field: str) -> Any:
+        value = self.values.get(field, ABSENT)
+        if value is ABSENT and (value := self._find(field)) is ABSENT:
+            return None
+        if isinstance(value, str):
+            return value if value and not value.isspace() else None
+        return None if isinstance(value, float) and math.isnan(value) else value
+
+    def structured(self, field: str) -> Any:
+        """As `get`, but a table's cell that holds a list or an object is parsed."""
+        value = self.get(field)
+        return self._parsed(field, value) if self.table and isinstance(value, str) else value
+
+    def text(self, field: str) -> str | None:
+        value = self.get(field)
+        try:
+            return value if value is None or isinstance(value, str) else as_text(value)
+        except UnicodeDecodeError:
+            raise self._refusal(field, "is binary data", "Store it as UTF-8 text") from None
+
+    def identifier(self, field: str) -> str | None:
+        """The same text for an id whether it was saved as text, a number or an ObjectId."""
+        value = self.get(field)
+        if isinstance(value, bool | list | dict):
+            raise self._refusal(field, "is not an id", "Use a field that holds text or a whole number")
+        text = self.text(field)
+        if text is None or (text := text.strip()).isalnum():
+            return text
+        if _ROUNDED_ID.fullmatch(text) or (isinstance(value, float) and abs(value) >= 1e15):
+            raise self._refusal(field, "is an id that was rounded", "Export the column again as text")
+        wrapped = _WRAPPED_ID.fullmatch(text)
+        return wrapped[wrapped.lastindex or 0] if wrapped else text
+
+    def number(self, field: str) -> float | None:
+        number = self._exact_number(field)
+        return None if number is None else float(number)
+
+    def integer(self, field: str) -> int | None:
+        number = self._exact_number(field)
+        if number is not None and number != int(number):
+            raise self._refusal(field, "is not a whole number", "Write one, such as 1200")
+        return None if number is None else int(number)
+
+    def moment(self, field: str) -> datetime | None:
+        """In UTC, which is also the zone of a time that names none."""
+        value = self._known(field)
+        if value is None or isinstance(value, date):
+            return value and spelling.in_utc(value)
+        text = as_text(value)
+        return self._settled(field, spelling.read_moment, text, "a date", "2026-12-25T09:30:00Z")
+
+    def items(self, field: str) -> list[Any]:
+        """A list; a lone text or object is a list of one."""
+        value = self._known(field)
+        if isinstance(value, str):
+            value = self._parsed(field, value)
+        if value is None or isinstance(value, list):
+            return value or []
+        if isinstance(value, dict) or (isinstance(value, str) and not _BROKEN_LIST.match(value.lstrip())):
+            return [value]
+        raise self._refusal(field, "is not a list", 'Write it as JSON, such as ["one", "two"]')
+
+    def flag(self, field: str) -> bool | None:
+        value = self._known(field)
+        if value is None:
+            return None
+        truth = spelling.TRUTH.get(str(value).strip().lower().removesuffix(".0"))
+        if truth is None:
+            raise self._refusal(field, "is neither true nor false", "Write true or false")
+        return truth
+
+    def _exact_number(self, field: str) -> float | None:
+        value = self._known(field)
+        if value is None or (type(value) in (int, float) and abs(value) < 1e300):
+            return value  # type: ignore[no-any-return]
+        return self._settled(field, spelling.read_number, str(value), "a number", "1234 or 1234.5")
+
+    def _settled(self, field: str, read: Callable[[str], dict[str, T]], text: str, kind: str, like: str) -> T:
+        readings = read(text)
+        if not readings:
+            raise self._refusal(field, f"is not {kind}", f"Write it like {like}")
+        if (value := spelling.agreed(readings)) is not None:
+            return value
+        possible = self.table.conventions(field, read) if self.table else set()
+        if len(possible) == 1:
+            return readings[min(possible)]
+        usual = self.table.usual_decimal if self.table else spelling.POINT
+        if usual in readings and "," not in text:
+            return readings[usual]
+        either = " or ".join(f"{as_text(value)} ({convention})" for convention, value in readings.items())
+        raise self._refusal(field, f"is ambiguous: {either}", f"Write it like {like}")
+
+    def _known(self, field: str) -> Any:
+        value = self.get(field)
+        return None if isinstance(value, str) and value.strip().lower() in _UNKNOWN else value
+
+    def _find(self, field: str) -> Any:
+        try:
+            return find(self.values, field)
+        except ValueError as error:
+            raise FlashEvalError(f"{self.where}, field '{field}': {error}.") from None
+
+    def _parsed(self, field: str, cell: str) -> Any:
+        try:
+            return parse_cell(cell)
+        except ValueError as error:
+            raise FlashEvalError(f"{self.where}, field '{field}': {error}.") from None
+
+    def _refusal(self, field: str, cause: str, remedy: str) -> FlashEvalError:
+        shown = repr(self.get(field))
+        shown = shown if len(shown) <= 60 else f"{shown[:57]}..."
+        return FlashEvalError(f"{self.where}, field '{field}': {shown} {cause}. {remedy}.")
