@@ -1,7 +1,7 @@
 """Refuses rows among which a needed field never appears."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from flash_eval_pipeline.core.errors import FlashEvalError, suggest
@@ -23,11 +23,11 @@ def require_columns(rows: Iterable[Row], columns: Sequence[str], place: str) -> 
         if not missing:
             break
         if count < _HELD_ROWS:
-            names |= dict.fromkeys(islice(_paths(row), 1000))
+            names |= dict.fromkeys(field_names(row))
         else:
             yield from held
             held.clear()
-    if missing and names:
+    if missing and (names or held):
         raise missing_column(place, missing[0], list(names))
     yield from held
     yield from rows
@@ -36,14 +36,14 @@ def require_columns(rows: Iterable[Row], columns: Sequence[str], place: str) -> 
 def missing_column(place: str, column: str, names: Sequence[str]) -> FlashEvalError:
     shown = ", ".join(name[:40] for name in names[:_NAMES_SHOWN]) + ", ..." * (len(names) > _NAMES_SHOWN)
     nearest = suggest(column, [name[:100] for name in names])
-    remedy = nearest if nearest.startswith("Did") else "Rename the field, or name the one that holds it."
-    return FlashEvalError(f"{place} has no field '{column}'. It has: {shown}. {remedy}")
+    remedy = nearest if nearest.startswith("Did") else "Add the field, or correct its name."
+    return FlashEvalError(f"{place} has no field '{column}'. It has: {shown or 'none'}. {remedy}")
 
 
-def _paths(row: Row) -> Iterator[str]:
-    yield from row.values or ["nothing"]
-    for name in row.values:
-        yield from _inner_paths(name, row.structured(name))
+def field_names(row: Row) -> list[str]:
+    """The row's fields, then the dotted paths into them."""
+    inner = (path for name in row.values for path in _inner_paths(name, row.structured(name)))
+    return list(islice(chain(row.values, inner), 1000))
 
 
 def _inner_paths(prefix: str, value: Any) -> Iterator[str]:

@@ -58,6 +58,5 @@ def _malformed(where: str, error: json.JSONDecodeError, start: int) -> FlashEval
     if not error.doc[error.pos :].strip():
         return FlashEvalError(f"{where}: the file ends in the middle of its JSON. Export it again.")
     near = error.doc[max(start, error.pos - 20) : error.pos + 20]
-    return FlashEvalError(
-        f"{where}: not valid JSON ({error.msg.removesuffix(' at')}, near {near!r}). Correct or remove the row."
-    )
+    cause = error.msg.removesuffix(" at")
+    return FlashEvalError(f"{where}: not valid JSON ({cause}, near {near!r}). Correct or remove the row.")

@@ -49,7 +49,7 @@ def rows_under(
     for where, cells in lines:
         if _is_empty(cells):
             continue
-        # An empty cell after every row is a habit; after one row it is a stray separator that shifts the rest.
+        # An empty cell after every row is a habit; after one row, a stray separator has shifted it.
         row_width = row_width or max(len(cells), len(header))
         if len(cells) > width and (len(cells) > row_width or not _is_empty(cells[width:])):
             raise FlashEvalError(
@@ -88,7 +88,4 @@ def _is_named(column: str, names: tuple[str, ...]) -> bool:
 
 
 def _is_empty(cells: Cells) -> bool:
-    for cell in cells:
-        if cell != "" and not (isinstance(cell, str) and cell.isspace()):
-            return False
-    return True
+    return not any(map(str.strip, map(str, cells)))

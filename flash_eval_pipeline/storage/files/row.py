@@ -97,6 +97,7 @@ class Row:
     def moment(self, field: str) -> datetime | None:
         """In UTC, which is also the zone of a time that names none."""
         value = self._known(field)
+        value = getattr(value, "generation_time", value)  # An ObjectId holds the time when it was made.
         if value is None or isinstance(value, date):
             return value and spelling.in_utc(value)
         text = as_text(value)

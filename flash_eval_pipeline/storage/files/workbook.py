@@ -49,7 +49,7 @@ def _open(path: Path) -> Any:
             held = sum(part.file_size for part in archive.infolist() if "worksheets/" not in part.filename)
         if held > MAX_WORKBOOK_TEXT_BYTES:
             raise FlashEvalError(
-                f"{path.name} holds over the limit of {MAX_WORKBOOK_TEXT_BYTES:,} bytes of text. Save it as CSV."
+                f"{path.name} is over the limit of {MAX_WORKBOOK_TEXT_BYTES:,} bytes of text. Save it as CSV."
             )
         return openpyxl.load_workbook(path, read_only=True, data_only=True, keep_links=False)
 
