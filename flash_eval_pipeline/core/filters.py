@@ -39,6 +39,13 @@ _OPERATORS = (
 _LITERALS = {"$oid", "$date", "$numberInt", "$numberLong", "$numberDouble", "$numberDecimal", "$uuid"}
 
 
+class Cell(str):
+    """Text from a table, whose column can settle what 1.234 or 01/02/2026 means."""
+
+    number: Callable[[], float | None]
+    moment: Callable[[], datetime | None]
+
+
 def compile_filter(filter: Mapping[str, Any]) -> Callable[[Getter], bool]:
     """A test of one row, given a function from a dotted field to its value."""
     return _compile(with_literals(filter))
@@ -222,19 +229,17 @@ def _spelt_like(other: Any, value: Any) -> Any:
     kinds = _kind(value), _kind(other)
     if kinds == (str, bool):
         return spelling.TRUTH.get(value.strip().lower(), value)
-    if kinds == (str, float):
-        readings: dict[str, Any] = spelling.read_number(value)
-        if "," not in value and spelling.POINT in readings:
-            return readings[spelling.POINT]
-    elif kinds in ((str, datetime), (float, datetime)):
-        readings = spelling.read_moment(str(value))
-    else:
+    if kinds not in ((str, float), (str, datetime), (float, datetime)):
         return value
-    if readings and spelling.agreed(readings) is None:
-        raise _refusal(
-            f"{value!r} is ambiguous ({' or '.join(readings)}). Write it like 1234.5 or 2026-12-25."
-        )
-    return next(iter(readings.values()), value)
+    is_number = kinds[1] is float
+    readings: dict[str, Any] = (spelling.read_number if is_number else spelling.read_moment)(str(value))
+    if not readings or spelling.agreed(readings) is not None:
+        return next(iter(readings.values()), value)
+    if isinstance(value, Cell):
+        return value.number() if is_number else value.moment()
+    if is_number and "," not in value:
+        return readings[spelling.POINT]
+    raise _refusal(f"{value!r} is ambiguous ({' or '.join(readings)}). Write it like 1234.5 or 2026-12-25.")
 
 
 def _refusal(problem: str) -> FlashEvalError:

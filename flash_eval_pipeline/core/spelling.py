@@ -24,6 +24,7 @@ EPOCH_UNITS = (1, 10**3, 10**6, 10**9)
 _LONGEST = 100
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _GROUPING = "'\u2019 \u00a0\u202f"
+_PLAIN_NUMBER = re.compile(r"-?\d{1,30}(\.(?!\d{3}\Z)\d{1,30})?")
 _NUMBERS = {
     convention: (
         re.compile(
@@ -47,24 +48,32 @@ def agreed(readings: Mapping[str, T]) -> T | None:
 def read_number(text: str) -> dict[str, float]:
     """Whole numbers come back as `int`, so that long ones keep every digit."""
     text = text.strip().replace("\u2212", "-")
+    if plain := _PLAIN_NUMBER.fullmatch(text):  # The usual case, kept quick.
+        return {POINT: float(text)} if plain[1] else dict.fromkeys((POINT, COMMA), int(text))
     readings: dict[str, float] = {}
     for convention, (pattern, to_plain) in _NUMBERS.items():
         if len(text) <= _LONGEST and pattern.fullmatch(text):
-            plain = text.translate(to_plain)
-            number = int(plain) if plain.lstrip("+-").isdigit() else float(plain)
+            digits = text.translate(to_plain)
+            number = int(digits) if digits.lstrip("+-").isdigit() else float(digits)
             if math.isfinite(number):
                 readings[convention] = number
     return readings
+
+
+def read_whole_number(text: str) -> dict[str, float]:
+    """A count of 1,200 is twelve hundred, but one of 15.000 is still ambiguous."""
+    return {convention: number for convention, number in read_number(text).items() if not number % 1}
 
 
 def read_moment(text: str) -> dict[str, datetime]:
     text = text.strip()
     if len(text) > _LONGEST:
         return {}
-    if parts := _YEAR_LAST.search(text):
+    year_first = text[4:5] == "-" and text[:4].isdigit()
+    if not year_first and (parts := _YEAR_LAST.search(text)):
         moments = {order: _written(iso) for order, iso in _year_first(parts).items()}
     else:
-        epoch = read_number(text).get(POINT) if text[4:5] != "-" else None
+        epoch = None if year_first else read_number(text).get(POINT)
         moment = _written(text) if epoch is None else from_epoch(epoch)
         moments = {DAY_FIRST: moment, MONTH_FIRST: moment}
     return {order: moment for order, moment in moments.items() if moment}

@@ -12,7 +12,6 @@ from typing import Any
 
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.limits import MAX_ROW_CHARS
-from flash_eval_pipeline.core.spelling import POINT
 from flash_eval_pipeline.storage.files.grid import HEADER_WITHIN, find_header, rows_under
 from flash_eval_pipeline.storage.files.nested import too_long
 from flash_eval_pipeline.storage.files.row import Row, Table
@@ -29,10 +28,9 @@ def read_delimited(path: Path, columns: Sequence[str]) -> Iterator[Row]:
     def rows() -> Iterator[Row]:
         return rows_under(_lines(path, dialect, title_lines), columns, path.name, table)
 
-    # Spreadsheets use semicolons where the comma marks decimals, so there 1.234 may be a thousand and more.
     table = Table(
         first_rows=lambda: islice(rows(), _ROWS_THAT_SETTLE_A_SPELLING),
-        usual_decimal=None if dialect["delimiter"] == ";" else POINT,
+        semicolons=dialect["delimiter"] == ";",
     )
     return rows()
 

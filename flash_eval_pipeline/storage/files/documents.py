@@ -11,6 +11,7 @@ from flash_eval_pipeline.storage.files.nested import decode, too_long
 from flash_eval_pipeline.storage.files.row import Row
 
 _CHUNK = 2**20
+_LONGEST_TOKEN = 20
 # Files that were joined end to end have a byte-order mark at each seam.
 _BETWEEN_ROWS = re.compile(r"[\s,\ufeff]*")
 
@@ -19,6 +20,7 @@ def read_documents(path: Path, columns: Sequence[str]) -> Iterator[Row]:
     """Decode one object at a time from a sliding window, which keeps line numbers and little memory."""
     name = path.name
     text, at, line, in_array = "", 0, 1, False
+    count, last_line = 0, 0
     with path.open(encoding="utf-8-sig") as file:
         while True:
             gap = _BETWEEN_ROWS.match(text, at)
@@ -28,7 +30,7 @@ def read_documents(path: Path, columns: Sequence[str]) -> Iterator[Row]:
             if first == ("]" if in_array else "["):
                 in_array, at = not in_array, at + 1
                 continue
-            where = f"{name} line {line}"
+            where = f"{name} line {line}" if line != last_line else f"{name} line {line} (row {count + 1})"
             if first not in ("{", ""):
                 raise FlashEvalError(
                     f"{where}: expected a JSON object, found {text[at : at + 30].splitlines()[0]!r}. "
@@ -37,7 +39,9 @@ def read_documents(path: Path, columns: Sequence[str]) -> Iterator[Row]:
             try:
                 values, end = decode(text, at)
             except json.JSONDecodeError as error:
-                cut_short = "\n" not in text[error.pos :] and len(text) - at <= MAX_ROW_CHARS
+                cut_short = error.msg.startswith("Unterminated") or len(text) - error.pos < _LONGEST_TOKEN
+                if cut_short and len(text) - at > MAX_ROW_CHARS:
+                    raise too_long(where) from None
                 if cut_short and (more := file.read(_CHUNK)):
                     text, at = text[at:] + more, 0
                     continue
@@ -49,12 +53,11 @@ def read_documents(path: Path, columns: Sequence[str]) -> Iterator[Row]:
             if end - at > MAX_ROW_CHARS:
                 raise too_long(where)
             yield Row(values, where)
+            count, last_line = count + 1, line
             line, at = line + text.count("\n", at, end), end
 
 
 def _malformed(where: str, error: json.JSONDecodeError, start: int) -> FlashEvalError:
-    if len(error.doc) - start > MAX_ROW_CHARS:
-        return too_long(where)
     if not error.doc[error.pos :].strip():
         return FlashEvalError(f"{where}: the file ends in the middle of its JSON. Export it again.")
     near = error.doc[max(start, error.pos - 20) : error.pos + 20]

@@ -45,17 +45,17 @@ def rows_under(
     if _is_empty(header):
         return
     names = _checked_names(header, where, columns, place)
-    width, row_width = len(names), 0
+    width, first_where, first_width = len(names), "", 0
     for where, cells in lines:
         if _is_empty(cells):
             continue
         # An empty cell after every row is a habit; after one row, a stray separator has shifted it.
-        row_width = row_width or max(len(cells), len(header))
-        if len(cells) > width and (len(cells) > row_width or not _is_empty(cells[width:])):
-            raise FlashEvalError(
-                f"{where} has a surplus column: more cells than the header's {width}. "
-                "Put quotes round text that holds the separator, or give the column a name."
-            )
+        if not first_width:
+            first_where, first_width = where, max(len(cells), len(header))
+        if len(cells) > width and (len(cells) > first_width or not _is_empty(cells[width:])):
+            raise _surplus(where, width)
+        if first_width > len(cells) == len(header):
+            raise _surplus(first_where, width)
         if cells == header:
             raise FlashEvalError(f"{where} repeats the header. Remove that line.")
         values = dict(zip(names, cells, strict=False))
@@ -63,6 +63,13 @@ def rows_under(
             values = dict.fromkeys(names, "") | values
         values.pop("", None)
         yield Row(values, where, table)
+
+
+def _surplus(where: str, width: int) -> FlashEvalError:
+    return FlashEvalError(
+        f"{where} has a surplus column: more cells than the header's {width}. "
+        "Put quotes round text that holds the separator, or give the column a name."
+    )
 
 
 def _checked_names(header: Cells, where: str, columns: Sequence[str], place: str) -> tuple[str, ...]:

@@ -27,7 +27,7 @@ class Table:
     """What the rows of one table share: cells may hold JSON, and a column is spelt one way throughout."""
 
     first_rows: Callable[[], Iterable["Row"]] = tuple
-    usual_decimal: str | None = spelling.POINT
+    semicolons: bool = False  # Used where the comma marks decimals, so 1.234 may be a thousand and more.
     _fitting: dict[tuple[str, object], set[str]] = dataclass_field(default_factory=dict)
 
     def conventions(self, field: str, read: Callable[[str], dict[str, T]]) -> set[str]:
@@ -85,14 +85,24 @@ class Row:
         return wrapped[wrapped.lastindex or 0] if wrapped else text
 
     def number(self, field: str) -> float | None:
-        number = self._exact_number(field)
-        return None if number is None else float(number)
+        value = self._known(field)
+        if value is None or (type(value) in (int, float) and abs(value) < 1e300):
+            return None if value is None else float(value)
+        # With no comma in sight and nothing in the column against it, a point is a decimal point.
+        usual = None if "," in str(value) or (self.table and self.table.semicolons) else spelling.POINT
+        return float(self._settled(field, spelling.read_number, "a number", "1234 or 1234.5", usual))
 
     def integer(self, field: str) -> int | None:
-        number = self._exact_number(field)
-        if number is not None and number != int(number):
-            raise self._refusal(field, "is not a whole number", "Write one, such as 1200")
-        return None if number is None else int(number)
+        value = self._known(field)
+        if value is None or type(value) is int:
+            return value
+        if isinstance(value, str):
+            number = self._settled(field, spelling.read_whole_number, "a whole number", "1200")
+        else:
+            number = self.number(field) or 0
+        if number % 1:
+            raise self._refusal(field, "is not a whole number", "Write it like 1200")
+        return int(number)
 
     def moment(self, field: str) -> datetime | None:
         """In UTC, which is also the zone of a time that names none."""
@@ -100,8 +110,7 @@ class Row:
         value = getattr(value, "generation_time", value)  # An ObjectId holds the time when it was made.
         if value is None or isinstance(value, date):
             return value and spelling.in_utc(value)
-        text = as_text(value)
-        return self._settled(field, spelling.read_moment, text, "a date", "2026-12-25T09:30:00Z")
+        return self._settled(field, spelling.read_moment, "a date", "2026-12-25T09:30:00Z")
 
     def items(self, field: str) -> list[Any]:
         """A list; a lone text or object is a list of one."""
@@ -123,24 +132,18 @@ class Row:
             raise self._refusal(field, "is neither true nor false", "Write true or false")
         return truth
 
-    def _exact_number(self, field: str) -> float | None:
-        value = self._known(field)
-        if value is None or (type(value) in (int, float) and abs(value) < 1e300):
-            return value  # type: ignore[no-any-return]
-        return self._settled(field, spelling.read_number, str(value), "a number", "1234 or 1234.5")
-
-    def _settled(self, field: str, read: Callable[[str], dict[str, T]], text: str, kind: str, like: str) -> T:
-        readings = read(text)
+    def _settled(
+        self, field: str, read: Callable[[str], dict[str, T]], kind: str, like: str, usual: str | None = None
+    ) -> T:
+        """The one reading that the value, else its column, else the `usual` convention leaves."""
+        readings = read(str(self.get(field)))
         if not readings:
             raise self._refusal(field, f"is not {kind}", f"Write it like {like}")
         if (value := spelling.agreed(readings)) is not None:
             return value
         possible = self.table.conventions(field, read) if self.table else set()
-        if len(possible) == 1:
-            return readings[min(possible)]
-        usual = self.table.usual_decimal if self.table else spelling.POINT
-        if usual in readings and "," not in text:
-            return readings[usual]
+        if convention := min(possible) if len(possible) == 1 else usual:
+            return readings[convention]
         either = " or ".join(f"{as_text(value)} ({convention})" for convention, value in readings.items())
         raise self._refusal(field, f"is ambiguous: {either}", f"Write it like {like}")
 

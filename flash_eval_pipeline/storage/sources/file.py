@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from flash_eval_pipeline.core.errors import FlashEvalError
-from flash_eval_pipeline.core.filters import Getter, compile_filter, filter_fields, with_literals
-from flash_eval_pipeline.core.spelling import read_number
+from flash_eval_pipeline.core.filters import Cell, Getter, compile_filter, filter_fields, with_literals
 from flash_eval_pipeline.storage.files import Row, file_hash, read_rows
 from flash_eval_pipeline.storage.files.columns import require_columns
 from flash_eval_pipeline.storage.sources.extraction import Extraction, Request, extended_json
@@ -48,7 +47,8 @@ def _matching(
 
 def _value(row: Row, field: str) -> Any:
     value = row.structured(field)
-    # Only the rest of the column can say what 1.234 or 1,234 is.
-    if row.table and isinstance(value, str) and len(set(read_number(value).values())) > 1:
-        return row.number(field)
-    return value
+    if not (row.table and isinstance(value, str)):
+        return value
+    cell = Cell(value)
+    cell.number, cell.moment = partial(row.number, field), partial(row.moment, field)
+    return cell

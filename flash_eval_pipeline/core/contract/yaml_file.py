@@ -1,0 +1,156 @@
+"""YAML as plain values, with the line of every key, within the limits on a contract."""
+
+import re
+import warnings
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.composer import Composer
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.limits import MAX_CONTRACT_BYTES, MAX_CONTRACT_VALUES, MAX_NESTING
+
+Location = tuple[str | int, ...]
+
+_STANDARD = "tag:yaml.org,2002:"
+_TYPED = {f"{_STANDARD}{name}" for name in ("int", "float", "bool", "null", "timestamp")}
+_KNOWN = _TYPED | {f"{_STANDARD}{name}" for name in ("str", "seq", "map", "merge", "value")}
+_LEADING_ZERO = re.compile(r"0\w+")
+_UNPRINTABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+class YamlFile:
+    """Read as YAML 1.2, in which `no` is a word. Messages never quote the file, which may hold a secret."""
+
+    def __init__(self, path: Path) -> None:
+        self.name = path.name
+        self.lines: dict[Location, int] = {(): 1}
+        self._yaml = YAML(typ="safe", pure=True)
+        self._values = count()
+        root = self._compose(self._read(path))
+        self._values = count()  # Counted again, now with every use of an alias.
+        self.document = None if root is None else self._plain(root, ())
+
+    def place(self, location: Location) -> str:
+        """The file, and the line of the nearest key that is written in it."""
+        while location not in self.lines:
+            location = location[:-1]
+        return f"{self.name} line {self.lines[location]}"
+
+    def _read(self, path: Path) -> str:
+        with path.open("rb") as file:
+            content = file.read(MAX_CONTRACT_BYTES + 1)
+        if len(content) > MAX_CONTRACT_BYTES:
+            raise FlashEvalError(
+                f"{self.name} is over the limit of {MAX_CONTRACT_BYTES:,} bytes. Move long prompts into files."
+            )
+        try:
+            return content.decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise FlashEvalError(f"{self.name} line {line} is not UTF-8 text. Save it as UTF-8.") from None
+
+    def _compose(self, text: str) -> Node | None:
+        check = self._check_limits
+
+        class Bounded(Composer):
+            level = 0
+
+            def compose_node(self, parent: Any, index: Any) -> Any:
+                check(self.parser.peek_event(), self.level)
+                self.level += 1
+                node = super().compose_node(parent, index)
+                self.level -= 1
+                return node
+
+        self._yaml.Composer = Bounded
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                root: Node | None = self._yaml.compose(text)
+        except (YAMLError, ValueError, OverflowError, AssertionError) as error:
+            raise self._syntax_error(error, text) from None
+        return root
+
+    def _syntax_error(self, error: Exception, text: str) -> FlashEvalError:
+        problem, context = (str(getattr(error, part, "")) for part in ("problem", "context"))
+        left_open = "quoted" in context or "flow" in context or "simple key" in context
+        mark = getattr(error, "context_mark" if left_open else "problem_mark", None)
+        line = mark.line + 1 if mark else text.count("\n", 0, getattr(error, "position", 0)) + 1
+        remedies = {
+            r"'\t'": "a tab is not allowed here. Use spaces",
+            "escape": "a backslash in double quotes starts an escape. Use single quotes",
+            "quoted": "a quote is left open. Close it",
+            "flow": "a [ or { is left open, or a comma is missing. Close it, and quote text that holds : or ,",
+            "simple key": "a key has no colon and space after it. Write `key: value`",
+            "alias": "text that starts with * is an alias, and this one has no anchor. Put it in quotes",
+            "another document": "a second document starts here. Remove the `---`",
+            "any token": "a value starts with a character that YAML reserves. Put it in quotes",
+            "mapping values": "a colon is out of place. Check the indentation, and quote text that holds one",
+            "block": "this does not line up with the lines above. Check the indentation and the quotes",
+        }
+        fallback = "this is not valid YAML. Check the line for stray characters"
+        remedy = next((said for sign, said in remedies.items() if sign in problem + context), fallback)
+        return FlashEvalError(f"{self.name} line {line}: {remedy}.")
+
+    def _check_limits(self, node: Any, depth: int) -> None:
+        if depth > MAX_NESTING:
+            raise self._refusal(node, f"nested deeper than the limit of {MAX_NESTING} levels. Flatten it")
+        if next(self._values) > MAX_CONTRACT_VALUES:
+            raise self._refusal(
+                node, f"over the limit of {MAX_CONTRACT_VALUES:,} values, counting aliases in full. Use fewer"
+            )
+
+    def _plain(self, node: Node, location: Location, depth: int = 0) -> Any:
+        self._check_limits(node, depth)
+        if str(node.tag) not in _KNOWN:
+            raise self._refusal(node, "YAML tags are not supported. Put text that starts with ! in quotes")
+        if isinstance(node, MappingNode):
+            return self._mapping(node, location, depth + 1)
+        if isinstance(node, SequenceNode):
+            self.lines |= {(*location, i): item.start_mark.line + 1 for i, item in enumerate(node.value)}
+            return [self._plain(item, (*location, i), depth + 1) for i, item in enumerate(node.value)]
+        return self._scalar(node, location)
+
+    def _mapping(self, node: Node, location: Location, depth: int) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key, value in node.value:
+            if not isinstance(key, ScalarNode) or _UNPRINTABLE.search(key.value):
+                raise self._refusal(key, "a key must be plain text. Put text that starts with { in quotes")
+            if str(key.tag) == f"{_STANDARD}merge":
+                for source in value.value if isinstance(value, SequenceNode) else [value]:
+                    if not isinstance(source, MappingNode):
+                        raise self._refusal(key, "`<<` needs the alias of a section. Write `<<: *name`")
+                    merged = self._plain(source, location, depth) | merged
+            elif key.value in own:
+                first = self.lines[*location, key.value]
+                raise self._refusal(key, f"`{key.value[:60]}` is already given on line {first}. Keep one")
+            else:
+                self.lines[*location, key.value] = key.start_mark.line + 1
+                own[key.value] = self._plain(value, (*location, key.value), depth)
+        return merged | own
+
+    def _scalar(self, node: Node, location: Location) -> Any:
+        text = node.value
+        if _UNPRINTABLE.search(text):
+            raise self._refusal(node, "an escape here is not a character. Use single quotes")
+        if str(node.tag) not in _TYPED or _LEADING_ZERO.fullmatch(text) or _is_a_word(location):
+            return text
+        try:
+            return self._yaml.constructor.construct_object(node)
+        except (YAMLError, ValueError, LookupError, OverflowError):  # Such as 2026-13-01.
+            return text
+
+    def _refusal(self, node: Any, problem: str) -> FlashEvalError:
+        return FlashEvalError(f"{self.name} line {node.start_mark.line + 1}: {problem}.")
+
+
+def _is_a_word(location: Location) -> bool:
+    """Labels and the id are kept as typed: `null`, `+1` and `1.10` would not survive as values."""
+    match location:
+        case ("id",) | ("operations", _, "labels" | "synonyms", _):
+            return True
+    return False
