@@ -1,0 +1,60 @@
+# The demo against local llama.cpp servers: the recordings are made with this contract.
+# Keep it the same as contract.yaml, except for where the answers come from.
+id: DEMO-001
+start_date: 2026-12-15
+
+baseline: smollm2-360m
+challengers: [smollm2-360m-q4, smollm2-135m]
+baseline_reruns: 1
+
+models:
+  smollm2-360m:
+    provider: openai
+    base_url: http://127.0.0.1:8081/v1
+    concurrency: 1
+    model: SmolLM2-360M-Instruct-Q8_0
+    temperature: 0
+    max_tokens: 128
+    price: {input: 0.10, output: 0.40, note: example price}
+  smollm2-360m-q4:
+    provider: openai
+    base_url: http://127.0.0.1:8082/v1
+    concurrency: 1
+    model: SmolLM2-360M-Instruct-Q4_0
+    temperature: 0
+    max_tokens: 128
+    price: {input: 0.06, output: 0.24, note: example price}
+  smollm2-135m:
+    provider: openai
+    base_url: http://127.0.0.1:8083/v1
+    concurrency: 1
+    model: SmolLM2-135M-Instruct-Q8_0
+    temperature: 0
+    max_tokens: 128
+    price: {input: 0.04, output: 0.16, note: example price}
+
+source:
+  path: traces.jsonl
+  sample_size: all
+  fields: {baseline: stored_answer}
+
+operations:
+  entity_extraction:
+    scorer: entities
+    prompt: prompts/entities.md
+    aliases: alias_table/aliases.csv
+    daily_volume: 50000
+  sentiment_analysis:
+    scorer: label
+    system: prompts/sentiment-system.md
+    prompt: prompts/sentiment.md
+    daily_volume: 50000
+    slices:
+      short: {text_length: {$lte: 200}}
+  theme_extraction:
+    scorer: themes
+    prompt: prompts/themes.md
+    daily_volume: 50000
+
+surfaces:
+  ambient: {model: smollm2-360m, inputs: ambient.jsonl}
