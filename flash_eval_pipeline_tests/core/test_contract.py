@@ -138,6 +138,7 @@ def test_a_filter_keeps_its_types(load):
     ("added", "expected"),
     [
         ("    treshold: 1", "line 13: operations.mood.treshold: unknown key. Did you mean 'threshold'?"),
+        ("    source: {fields: {input_text: body}}", "unknown key. Did you mean 'text'?"),
         ("Gates: {}", "line 13: Gates: unknown key. Did you mean 'gates'?"),
         (
             "    min_samples: 5",
@@ -152,7 +153,7 @@ def test_a_filter_keeps_its_types(load):
         ("gates: {min_savings: 0,2}", "a comma inside { } starts a new key"),
         (
             "    source: {sample_size: lots}",
-            "source.sample_size: write a whole number, such as 100 or 'all'.",
+            "source.sample_size: write a whole number, such as 100, or 'all'.",
         ),
         ("    source: {days: 0}", "operations.mood.source.days: write a number above 0."),
         ("    source: {mongo: {}}", "line 13: operations.mood.source.mongo.database: this key is needed."),
@@ -226,6 +227,7 @@ def test_a_connection_string_is_pointed_to_its_variable(load, mongo):
     [
         ("", "contract.yaml is empty"),
         ("# to do\n", "contract.yaml is empty"),
+        (SMALL.replace("  mood", "\u00a0 mood"), "line 11 has a no-break space"),
         ("- a\n", "line 1: write a section"),
         ("operations:\n", "nothing to evaluate"),
         (SMALL.encode() + "# café".encode("cp1252"), "line 13 is not UTF-8"),

@@ -181,7 +181,15 @@ def test_extended_json_is_typed_and_other_dollar_keys_are_left(read):
 
 
 def test_half_an_emoji_becomes_a_replacement_character(read):
-    assert read("t.jsonl", r'{"a": "\ud83d\ude00 \ud83d"}')[0].text("a") == "\U0001f600 \ufffd"
+    assert (
+        read("t.jsonl", r'{"a": "\ud83d\ude00 \uD83D \\ud83d"}')[0].text("a") == "\U0001f600 \ufffd \\ud83d"
+    )
+
+
+def test_a_parquet_map_is_an_object(read):
+    saved = io.BytesIO()
+    pq.write_table(pa.table({"m": pa.array([[("k", 1)]], pa.map_(pa.string(), pa.int64()))}), saved)
+    assert read("t.parquet", saved.getvalue(), ["m.k"])[0].values == {"m": {"k": 1}}
 
 
 def test_a_huge_cell_is_read_whole(read):

@@ -202,6 +202,13 @@ def test_the_server_does_the_choosing_by_the_recorded_query_and_nothing_is_writt
 
 
 @pytest.mark.slow
+def test_a_view_is_read_like_a_collection(server, in_mongo, extract):
+    viewed = in_mongo(rows(a={}, b={}))["mongo"]["collection"]
+    server[1].app.create_collection("view", viewOn=viewed, pipeline=[{"$match": {"input_id": "b"}}])
+    assert ids_of(extract({"mongo": {"database": "app", "collection": "view"}})) == ["b"]
+
+
+@pytest.mark.slow
 def test_uuids_serve_as_ids(in_mongo, extract):
     id = "12345678-1234-5678-1234-567812345678"
     assert ids_of(extract(in_mongo([{"input_id": UUID(id)}, {"input_id": uuid4()}]), ids=[id])) == [id]

@@ -23,7 +23,7 @@ print(json.dumps([results, int(peak_kb) / 1024]))
 
 
 def run_capped(setup, expression, paths, *, megabytes, cpu_seconds=30):
-    """For each `path`, the expression's value or refusal as text, from a process with capped CPU and memory."""
+    """For each `path`, the expression's value or refusal as text, under caps on CPU and memory."""
     need(sys.platform == "linux", "Linux, to measure memory")
     script = _SCRIPT.format(setup=setup, expression=expression, cpu_seconds=cpu_seconds)
     done = subprocess.run([sys.executable, "-c", script, *paths], capture_output=True, text=True)

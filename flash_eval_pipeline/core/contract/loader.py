@@ -2,8 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from functools import reduce
-from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +55,10 @@ def _validated(file: YamlFile) -> Contract:
         raise FlashEvalError(explain(errors, file))
     for error in empty:
         *parents, key = location_of(error, file.document)
-        reduce(getitem, parents, file.document)[key] = _EMPTY[error["type"]]()
+        section: Any = file.document
+        for parent in parents:
+            section = section[parent]
+        section[key] = _EMPTY[error["type"]]()
     return _validated(file)
 
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from pydantic_core import ErrorDetails
 
 from flash_eval_pipeline.core.contract.document import Contract
+from flash_eval_pipeline.core.contract.sources import FieldMap
 from flash_eval_pipeline.core.contract.yaml_file import Location, YamlFile
 from flash_eval_pipeline.core.errors import suggest
 
@@ -17,6 +18,7 @@ _SHOWN = 5
 _SECRET = re.compile(
     r"(api.?)?(key|token|secret|password)|.*_key|uri|connection.?string|headers", re.IGNORECASE
 )
+_USUAL_COLUMNS = {field.default: name for name, field in FieldMap.model_fields.items()}
 _SHARES = {"threshold", "max_flagged_share", "min_savings", "max_latency_increase"}
 _WANTED = {
     "int": "a whole number, such as 100",
@@ -84,7 +86,7 @@ def _line(location: Location, errors: list[ErrorDetails], file: YamlFile) -> str
         return at(location, file, message).replace(file.place(location), named, 1)
     if location and location[-1] in _SHARES and (share := _as_share(error["input"])):
         return at(location, file, f"shares are written on 0-1. For {share * 100:g}%, write {share}")
-    wanted = " or ".join(dict.fromkeys(_wanted(error, location) for error in errors))
+    wanted = ", or ".join(dict.fromkeys(_wanted(error, location) for error in errors))
     return at(location, file, f"write {wanted}")
 
 
@@ -95,9 +97,11 @@ def _unknown_key(location: Location) -> str:
     if _SECRET.fullmatch(key):
         own = [name for name in known if name.endswith("_env")] or ["api_key_env"]
         instead = f"{key}_env" if f"{key}_env" in own else own[0]
-        return f"secrets stay out of the contract. Put it in an environment variable, and name that in `{instead}`"
+        return f"no secrets here. Put it in an environment variable, and name that in `{instead}`"
     if key.isdigit():
         return "a comma inside { } starts a new key. Write numbers like 0.25 or 1000"
+    if location[-2:-1] == ("fields",) and key in _USUAL_COLUMNS:
+        return f"unknown key. Did you mean '{_USUAL_COLUMNS[key]}'?"
     homes = [name for name in known if key in _own_keys((*location[:-1], name))]
     if len(homes) == 1:
         return f"unknown key here. Move it under `{homes[0]}`"

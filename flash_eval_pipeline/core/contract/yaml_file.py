@@ -6,8 +6,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
 from ruamel.yaml.composer import Composer
+from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from flash_eval_pipeline.core.errors import FlashEvalError
@@ -19,6 +20,7 @@ _STANDARD = "tag:yaml.org,2002:"
 _TYPED = {f"{_STANDARD}{name}" for name in ("int", "float", "bool", "null", "timestamp")}
 _KNOWN = _TYPED | {f"{_STANDARD}{name}" for name in ("str", "seq", "map", "merge", "value")}
 _LEADING_ZERO = re.compile(r"0\w+")
+_NO_BREAK_SPACE = re.compile("^ *(-|[\\w-]+:?)?\u00a0", re.MULTILINE)
 _UNPRINTABLE = re.compile("[\x00\ud800-\udfff]")
 
 
@@ -45,13 +47,18 @@ class YamlFile:
             content = file.read(MAX_CONTRACT_BYTES + 1)
         if len(content) > MAX_CONTRACT_BYTES:
             raise FlashEvalError(
-                f"{self.name} is over the limit of {MAX_CONTRACT_BYTES:,} bytes. Move long prompts into files."
+                f"{self.name} is over the limit of {MAX_CONTRACT_BYTES:,} bytes. Move prompts into files."
             )
         try:
-            return content.decode("utf-8-sig")
+            text = content.decode("utf-8-sig")
         except UnicodeDecodeError as error:
             line = error.object.count(b"\n", 0, error.start) + 1
             raise FlashEvalError(f"{self.name} line {line} is not UTF-8 text. Save it as UTF-8.") from None
+        # Text copied from a web page has no-break spaces, which YAML would take for part of a key.
+        if pasted := _NO_BREAK_SPACE.search(text):
+            line = text.count("\n", 0, pasted.start()) + 1
+            raise FlashEvalError(f"{self.name} line {line} has a no-break space. Type a plain one instead.")
+        return text
 
     def _compose(self, text: str) -> Node | None:
         check = self._check_limits
@@ -83,7 +90,7 @@ class YamlFile:
             r"'\t'": "a tab is not allowed here. Use spaces",
             "escape": "a backslash in double quotes starts an escape. Use single quotes",
             "quoted": "a quote is left open. Close it",
-            "flow": "a [ or { is left open, or a comma is missing. Close it, and quote text that holds : or ,",
+            "flow": "a [ or { is left open, or a comma is missing. Close it, and quote text with : or ,",
             "simple key": "a key has no colon and space after it. Write `key: value`",
             "alias": "text that starts with * is an alias, and this one has no anchor. Put it in quotes",
             "another document": "a second document starts here. Remove the `---`",

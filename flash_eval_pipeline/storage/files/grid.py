@@ -56,7 +56,7 @@ def rows_under(
             raise _surplus(where, width)
         if first_width > len(cells) == len(header):
             raise _surplus(first_where, width)
-        if cells == header:
+        if cells[-1] == header[-1] and _names(cells) == _names(header):
             raise FlashEvalError(f"{where} repeats the header. Remove that line.")
         values = dict(zip(names, cells, strict=False))
         if len(cells) < width:

@@ -5,7 +5,7 @@ import json
 import re
 import warnings
 from collections.abc import Callable
-from datetime import UTC, date
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import cache, partial
 from typing import Any
@@ -26,26 +26,22 @@ _EXTENDED = {
     "$uuid",
     "$binary",
 }
-_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-_PLAIN = json.JSONDecoder()
+_ESCAPES = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
 
 
 def decode(text: str, start: int = 0) -> tuple[Any, int]:
     """The JSON value at `start`, and where it ends. Raises ValueError."""
     try:
-        value, end = _PLAIN.raw_decode(text, start)
+        value, end = _DECODER.raw_decode(text, start)
     except RecursionError:
         raise ValueError(TOO_DEEP) from None
     source = text[start:end]
     if source.count("{") + source.count("[") > MAX_NESTING:
         check_depth(value)
-    if "\\" in source and _SURROGATE.search(source):
+    if "\\" in source and ("\\ud" in source or "\\uD" in source):
         # Half an emoji, left where a string was cut short, cannot be stored or sent: it becomes U+FFFD.
-        halves = json.dumps(value, ensure_ascii=False).encode("utf-16", "surrogatepass")
-        source = halves.decode("utf-16", "replace")
-    elif '"$' not in source:
-        return value, end
-    return _TYPED.decode(source), end
+        value = _DECODER.decode(_ESCAPES.sub(lambda found: found[1] or "\ufffd", source))
+    return value, end
 
 
 def parse_cell(text: str) -> Any:
@@ -79,8 +75,8 @@ def too_long(where: str) -> FlashEvalError:
 
 def as_text(value: Any) -> str:
     """JSON text; but a string, a date or an ObjectId comes without quotes."""
-    if isinstance(value, dict | list | int | float):
-        return json.dumps(value, ensure_ascii=False, default=_jsonable)
+    if isinstance(value, (dict, list, int, float)):
+        return _ENCODER.encode(value)
     return in_utc(value).isoformat() if isinstance(value, date) else _bare(value)
 
 
@@ -108,6 +104,8 @@ def _typed(document: dict[str, Any]) -> Any:
     if len(document) != 1 or _EXTENDED.isdisjoint(document):
         return document
     try:
+        if isinstance(written := document.get("$date"), str):  # Much quicker than bson's way.
+            return in_utc(datetime.fromisoformat(written))
         value = _bson_hook()(document)
     except Exception:  # bson has no one error for a malformed value.
         raise ValueError(f"{str(document)[:80]} is not valid Extended JSON. Export it again") from None
@@ -124,4 +122,5 @@ def _bson_hook() -> Callable[[dict[str, Any]], Any]:
     return partial(json_util.object_hook, json_options=options)
 
 
-_TYPED = json.JSONDecoder(object_hook=_typed)
+_DECODER = json.JSONDecoder(object_hook=_typed)
+_ENCODER = json.JSONEncoder(ensure_ascii=False, default=_jsonable)

@@ -9,7 +9,7 @@ from flash_eval_pipeline.core.limits import MAX_NESTING, MAX_ROW_CHARS
 from flash_eval_pipeline.storage.files.nested import TOO_DEEP, too_long
 from flash_eval_pipeline.storage.files.row import Row, Table
 
-_BATCH_ROWS = 256
+_BATCH_ROWS, _BATCH_BYTES = 256, 2**23
 
 
 def read_parquet(path: Path, columns: Sequence[str]) -> Iterator[Row]:
@@ -20,7 +20,7 @@ def read_parquet(path: Path, columns: Sequence[str]) -> Iterator[Row]:
                 if batch.slice(index, 1).nbytes > MAX_ROW_CHARS:
                     raise too_long(f"{name} row {number + index + 1}")
         try:
-            rows = batch.to_pylist(maps_as_pydicts="lossy")
+            rows = batch.to_pylist(maps_as_pydicts="lossy" if "map<" in str(batch.schema.types) else None)
         except (ValueError, OverflowError) as error:
             raise FlashEvalError(f"{name}, after row {number}: {error}. Export it again.") from None
         for values in rows:
@@ -36,11 +36,17 @@ def _batches(path: Path) -> Iterator[Any]:
         try:
             parquet = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
             _check_schema(parquet.schema_arrow, path.name)
-            yield from parquet.iter_batches(_BATCH_ROWS, use_threads=False)
+            yield from parquet.iter_batches(_batch_rows(parquet.metadata), use_threads=False)
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             raise FlashEvalError(
                 f"{path.name} cannot be read as Parquet ({error}). Export it again."
             ) from None
+
+
+def _batch_rows(metadata: Any) -> int:
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    row_bytes: int = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
+    return max(1, min(_BATCH_ROWS, _BATCH_BYTES // max(row_bytes, 1)))
 
 
 def _check_schema(schema: Any, file_name: str) -> None:

@@ -74,11 +74,14 @@ class Row:
     def identifier(self, field: str) -> str | None:
         """The same text for an id whether it was saved as text, a number or an ObjectId."""
         value = self.get(field)
+        if type(value) is str and value.replace("-", "").isalnum():
+            return value
         if isinstance(value, bool | list | dict):
             raise self._refusal(field, "is not an id", "Use a field that holds text or a whole number")
         text = self.text(field)
-        if text is None or (text := text.strip()).isalnum():
-            return text
+        if text is None:
+            return None
+        text = text.strip()
         if _ROUNDED_ID.fullmatch(text) or (isinstance(value, float) and abs(value) >= 1e15):
             raise self._refusal(field, "is an id that was rounded", "Export the column again as text")
         wrapped = _WRAPPED_ID.fullmatch(text)
@@ -109,7 +112,7 @@ class Row:
         value = self._known(field)
         value = getattr(value, "generation_time", value)  # An ObjectId holds the time when it was made.
         if value is None or isinstance(value, date):
-            return value and spelling.in_utc(value)
+            return None if value is None else spelling.in_utc(value)
         return self._settled(field, spelling.read_moment, "a date", "2026-12-25T09:30:00Z")
 
     def items(self, field: str) -> list[Any]:

@@ -15,7 +15,7 @@ from flash_eval_pipeline.storage.sources import mongo_query
 from flash_eval_pipeline.storage.sources.extraction import NO_TIMESTAMP, Extraction, Request, extended_json
 from flash_eval_pipeline.storage.sources.mongo_client import connect
 
-_NEWEST_FIRST = [("$natural", -1)]
+_NEWEST_FIRST = [("_id", -1)]
 _LOOKED_AT = 50
 
 

@@ -27,7 +27,9 @@ def connect(mongo: Mongo) -> Iterator[Collection[dict[str, Any]]]:
     except errors.ConnectionFailure as error:
         check = "its TLS settings" if "SSL" in str(error) else "the host and port, and that it is running"
         raise FlashEvalError(f"Cannot reach the MongoDB server in {variable}. Check {check}.") from None
-    except errors.ConfigurationError:
+    except errors.ConfigurationError as error:
+        if "wire version" in str(error):
+            raise FlashEvalError(f"The server in {variable} is too old. Export its rows to a file.") from None
         raise _bad_uri(variable) from None
     except errors.OperationFailure as error:
         raise FlashEvalError(_refused(error, variable, place)) from None
