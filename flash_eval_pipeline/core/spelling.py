@@ -34,6 +34,7 @@ _NUMBERS = {
     )
     for convention, mark, other in ((POINT, ".", ","), (COMMA, ",", "."))
 }
+_ROUNDED = re.compile(r"[\d.,]+E\+\d+")  # An epoch as a spreadsheet saves it, with hours lost.
 _YEAR_LAST = re.compile(r"(?<![\d:./-])(\d\d?)([/.-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d:])")
 # "GMT+0100 (CET)" is an hour ahead of UTC, but dateutil reads the name and sign the POSIX way round.
 _ZONE_NAMES = re.compile(r"(GMT|UTC)(?=[+-]\d)|\([\w ]+\)$|\[[\w/]+\]$")
@@ -67,7 +68,7 @@ def read_whole_number(text: str) -> dict[str, float]:
 
 def read_moment(text: str) -> dict[str, datetime]:
     text = text.strip()
-    if len(text) > _LONGEST:
+    if len(text) > _LONGEST or _ROUNDED.fullmatch(text):
         return {}
     year_first = text[4:5] == "-" and text[:4].isdigit()
     if not year_first and (parts := _YEAR_LAST.search(text)):
@@ -122,13 +123,11 @@ def _written(text: str) -> datetime | None:
 def _in_words(text: str) -> datetime:
     from dateutil import parser
 
-    # dateutil fills gaps from a default date, so a whole date is one that two defaults agree on.
-    one, other = (
-        parser.parse(_ZONE_NAMES.sub(" ", text), default=default, tzinfos=_zone)
-        for default in (_EPOCH, _EPOCH.replace(1972, 3, 3))
-    )
-    if one != other:
-        raise ValueError("part of the date is missing")
+    # dateutil fills gaps and picks an order silently, so a clear date is one that two settings agree on.
+    text, day_first = _ZONE_NAMES.sub(" ", text), not text[:4].isdigit()
+    one = parser.parse(text, default=_EPOCH, tzinfos=_zone)
+    if one != parser.parse(text, default=_EPOCH.replace(1972, 3, 3), tzinfos=_zone, dayfirst=day_first):
+        raise ValueError("the date is incomplete or ambiguous")
     return one
 
 

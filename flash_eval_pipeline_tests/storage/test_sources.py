@@ -144,6 +144,13 @@ def test_a_window_needs_a_timestamp(store, extract):
         extract(place, days=14, fields={"timestamp": None})
 
 
+def test_a_sample_past_the_limit_is_refused_unless_filtered_out(store, extract):
+    place = store(rows(a={"input_text": "x" * 2_000_000}, b={"input_text": "x" * 2_000_001}))
+    assert ids_of(extract(place, filter={"input_id": "a"})) == ["a"]
+    with pytest.raises(FlashEvalError, match="'input_text': the text is over the limit of 2,000,000"):
+        ids_of(extract(place))
+
+
 def test_code_in_a_filter_is_refused(store, extract):
     for filter in ({"$or": [{"$where": "true"}]}, {"$expr": {"$function": {"body": "x"}}}):
         with pytest.raises(FlashEvalError, match=r"filter: \$(where|expr|function)"):

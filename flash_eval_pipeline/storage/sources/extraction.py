@@ -9,6 +9,7 @@ from typing import Any
 
 from flash_eval_pipeline.core.contract.sources import Source
 from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.limits import MAX_SAMPLE_CHARS
 from flash_eval_pipeline.core.record import Record
 from flash_eval_pipeline.core.spelling import in_utc
 from flash_eval_pipeline.storage.files import Row
@@ -79,7 +80,16 @@ class Request:
         skipped = Counter(skipped)
         if self.window:
             query |= {"window_start": self.window.start, "window_end": self.window.end}
-        return Extraction(self._chosen(rows, skipped), SourceQuery(**query), skipped)
+        return Extraction(map(self._within_limit, self._chosen(rows, skipped)), SourceQuery(**query), skipped)
+
+    def _within_limit(self, row: Row) -> Row:
+        field = self.source.fields.text
+        if len(row.text(field) or "") > MAX_SAMPLE_CHARS:
+            raise FlashEvalError(
+                f"{row.where}, field '{field}': the text is over the limit of {MAX_SAMPLE_CHARS:,} "
+                "characters. Shorten it, or leave the row out with `source.filter`."
+            )
+        return row
 
     def _chosen(self, rows: Iterable[Row], skipped: Counter[str]) -> Iterator[Row]:
         fields, window, ids = self.source.fields, self.window, self.ids
