@@ -2,6 +2,7 @@
 
 import typer
 
+from flash_eval_pipeline.cli import compare, feedback, review, run, train, warehouse
 from flash_eval_pipeline.cli.shell import FriendlyErrors
 
 app = typer.Typer(
@@ -12,3 +13,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+for commands in (run, review, warehouse, compare):
+    app.add_typer(commands.app)
+app.add_typer(feedback.app, name="feedback")
+app.add_typer(train.app, name="train")

@@ -5,12 +5,15 @@ import json
 from datetime import date
 from enum import IntEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
 from flash_eval_pipeline.core.errors import FlashEvalError, RunStopped
+
+if TYPE_CHECKING:
+    from flash_eval_pipeline.core.contract import Contract
 
 
 class Exit(IntEnum):
@@ -41,7 +44,17 @@ OperationsOption = Annotated[
     list[str] | None, typer.Option("--operation", metavar="NAME", help="Only this operation; repeatable.")
 ]
 StoredDateOption = Annotated[date | None, date_option("--date", "The run date. Default: the latest stored.")]
+GoldenOption = Annotated[
+    Path | None,
+    typer.Option("--golden", metavar="FILE", help="Draw the golden sets from this file, not from the source."),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+
+
+def open_contract(file: Path | None, output: Path | None = None) -> "Contract":
+    from flash_eval_pipeline.core.contract import load_contract
+
+    return load_contract(file, output)
 
 
 def print_json(document: dict[str, Any]) -> None:

@@ -16,3 +16,8 @@ def fingerprint(value: object) -> str:
 def short(digest: str) -> str:
     """As much of a hash as people need to tell two apart."""
     return digest[:12]
+
+
+def trace_id(*parts: object) -> str:
+    """The same 32 hex digits for the same parts, in the form that OpenTelemetry takes for a trace id."""
+    return fingerprint(parts)[:32]

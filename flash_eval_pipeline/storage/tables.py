@@ -47,6 +47,7 @@ class Header:
 
     hash: str  # of the rows and of `meta`
     meta: dict[str, Any]
+    run_id: str | None  # the Dagster run that wrote it
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class Table(Generic[Row]):
 
     name: str
     row_type: type[Row]
+    unhashed: tuple[str, ...] = ()  # columns that say how rows were obtained, not what they are
 
     @property
     def description(self) -> str:
@@ -75,11 +77,16 @@ class Table(Generic[Row]):
         return output.joinpath(self.name, *(f"{key}={value}" for key, value in keys.items()), "data.parquet")
 
     def write(
-        self, output: Path, keys: Mapping[str, str], rows: Sequence[Row], meta: Mapping[str, Any]
+        self,
+        output: Path,
+        keys: Mapping[str, str],
+        rows: Sequence[Row],
+        meta: Mapping[str, Any],
+        run_id: str | None = None,
     ) -> Header:
         """Store one partition. A different earlier result is kept under `history/`."""
         path = self.path(output, keys)
-        arrow, header = self._pack(rows, meta)
+        arrow, header = self._pack(rows, meta, run_id)
         if path.exists():
             earlier = read_header(path).hash
             if earlier != header.hash:
@@ -97,7 +104,7 @@ class Table(Generic[Row]):
         return self.read_file(path)
 
     def write_file(self, path: Path, rows: Sequence[Row], meta: Mapping[str, Any]) -> Header:
-        arrow, header = self._pack(rows, meta)
+        arrow, header = self._pack(rows, meta, None)
         _save(arrow, path)
         return header
 
@@ -108,19 +115,33 @@ class Table(Generic[Row]):
                 header, columns = _header(file, path), file.read().to_pydict()
         except (pa.ArrowException, OSError, ValueError) as error:
             raise DamagedFile(path, "it cannot be read as Parquet") from error
-        if _content_hash(columns, header.meta) != header.hash:
+        if self._hash(columns, header.meta) != header.hash:
             raise DamagedFile(path, "its content does not match its hash")
         rows = list(map(self.row_type, *(columns[name] for name in self.schema.names)))
-        return Stored(header.hash, header.meta, rows)
+        return Stored(header.hash, header.meta, header.run_id, rows)
 
-    def _pack(self, rows: Sequence[Row], meta: Mapping[str, Any]) -> tuple[pa.Table, Header]:
+    def _pack(self, rows: Sequence[Row], meta: Mapping[str, Any], run_id: str | None) -> tuple[pa.Table, Header]:
         columns = {name: [getattr(row, name) for row in rows] for name in self.schema.names}
         arrow = pa.table(columns, schema=self.schema)
         plain_meta = json.loads(json.dumps(meta, default=str))
         # Hashed as a reader will see it: Arrow turns 1 into 1.0 in a float column.
-        header = Header(_content_hash(arrow.to_pydict(), plain_meta), plain_meta)
-        described = {"format_version": FORMAT_VERSION, "hash": header.hash, "meta": plain_meta}
+        header = Header(self._hash(arrow.to_pydict(), plain_meta), plain_meta, run_id)
+        described = {"format_version": FORMAT_VERSION, **vars(header)}
         return arrow.replace_schema_metadata({_HEADER_KEY: json.dumps(described)}), header
+
+    def _hash(self, columns: Mapping[str, list[Any]], meta: Mapping[str, Any]) -> str:
+        hashes = {name: fingerprint(values) for name, values in columns.items() if name not in self.unhashed}
+        return fingerprint([hashes, meta])
+
+
+@dataclass(frozen=True)
+class Published:
+    """A table that the warehouse and `flash-eval query` offer."""
+
+    table: Table[Any]
+    keys: tuple[str, ...] = ()  # its partition folders, which become columns unless it has them already
+    sql_types: tuple[tuple[str, str], ...] = ()  # columns whose SQL type Parquet does not imply
+    indexed: tuple[str, ...] = ()
 
 
 def read_header(path: Path) -> Header:
@@ -135,21 +156,16 @@ def read_header(path: Path) -> Header:
 def _header(file: pq.ParquetFile, path: Path) -> Header:
     try:
         described = json.loads(file.schema_arrow.metadata[_HEADER_KEY])
-        version, header = int(described["format_version"]), Header(described["hash"], described["meta"])
+        if described.pop("format_version") > FORMAT_VERSION:
+            raise FlashEvalError(f"{path} was written by a newer Flash Eval. Upgrade.")
+        return Header(**described)
     except (TypeError, KeyError, ValueError):
         raise DamagedFile(path, "its Flash Eval header is gone") from None
-    if version > FORMAT_VERSION:
-        raise FlashEvalError(f"{path} was written by a newer Flash Eval (format {version}). Upgrade.")
-    return header
 
 
 def _save(arrow: pa.Table, path: Path) -> None:
     with replacing(path) as scratch:
         pq.write_table(arrow, scratch, compression="zstd")
-
-
-def _content_hash(columns: Mapping[str, list[Any]], meta: Mapping[str, Any]) -> str:
-    return fingerprint([{name: fingerprint(values) for name, values in columns.items()}, meta])
 
 
 def _column(name: str, hint: Any) -> pa.Field:

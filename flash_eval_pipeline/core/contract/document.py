@@ -7,18 +7,20 @@ from typing import Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PrivateAttr, model_validator
 
+from flash_eval_pipeline.core.contract.automation import AutomationKeys
 from flash_eval_pipeline.core.contract.base import Name
+from flash_eval_pipeline.core.contract.live import LiveKeys
 from flash_eval_pipeline.core.contract.models import Model
 from flash_eval_pipeline.core.contract.operations import Gates, Operation
 from flash_eval_pipeline.core.contract.sources import Source
 from flash_eval_pipeline.core.contract.surfaces import Experiment, Judge, Surface
+from flash_eval_pipeline.core.contract.training import TrainingKeys
 from flash_eval_pipeline.core.errors import FlashEvalError, suggest
-from flash_eval_pipeline.core.record import Record
 
 _PROMPT_SUFFIXES = (".md", ".txt", ".j2", ".jinja")
 
 
-class Contract(Record):
+class Contract(AutomationKeys, LiveKeys, TrainingKeys):
     """What is compared, and by which rules. Paths are relative to the contract's folder."""
 
     id: Name = "EVAL-001"

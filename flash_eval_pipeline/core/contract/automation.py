@@ -1,0 +1,5 @@
+from flash_eval_pipeline.core.record import Record
+
+
+class AutomationKeys(Record):
+    pass

@@ -1,0 +1,46 @@
+"""The statistics that several features share. Every interval is a 95% one."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+
+import numpy as np
+from scipy import special
+
+from flash_eval_pipeline.core.record import exact
+
+Interval = tuple[float, float]
+
+_TAIL = 0.025
+_RESAMPLES = 2000
+
+
+def clopper_pearson(hits: float, trials: int) -> Interval:
+    """The exact interval of a share."""
+    low = special.betaincinv(hits, trials - hits + 1, _TAIL) if hits > 0 else 0.0
+    high = special.betaincinv(hits + 1, trials - hits, 1 - _TAIL) if hits < trials else 1.0
+    return float(low), float(high)
+
+
+def mcnemar_exact(only_first: int, only_second: int) -> float:
+    """The two-sided p-value that two paired shares are equal, from the pairs that disagree."""
+    if only_first == only_second:
+        return 1.0
+    return min(1.0, 2 * float(special.bdtr(min(only_first, only_second), only_first + only_second, 0.5)))
+
+
+def bootstrap_mean(values: Sequence[float], seed: int) -> Interval:
+    """The percentile bootstrap interval of a mean; the order of the values does not matter."""
+    distinct, counts = np.unique(values, return_counts=True)
+    # RandomState, because NumPy promises never to change its stream: audits repeat this years later.
+    draws = np.random.RandomState(seed)
+    shares = counts / len(values)
+    means = [draws.multinomial(len(values), shares) @ distinct / len(values) for _ in range(_RESAMPLES)]
+    low, high = np.quantile(means, [_TAIL, 1 - _TAIL])
+    return float(low), float(high)
+
+
+def percentile(ascending: Sequence[float], percent: int) -> Fraction:
+    """Linear interpolation between sorted values, without rounding."""
+    below, part = divmod(Fraction(percent * (len(ascending) - 1), 100), 1)
+    low = exact(ascending[below])
+    return low + part * (exact(ascending[below + 1]) - low) if part else low

@@ -1,0 +1,26 @@
+"""How a stored table presents itself in the Dagster UI."""
+
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+
+from flash_eval_pipeline.storage.tables import Stored, Table
+
+
+def described(table: Table[Any]) -> dict[str, Any]:
+    """Arguments for `dg.asset`, from the table's row type."""
+    columns = [
+        dg.TableColumn(column.name, str(column.type), column.metadata[b"description"].decode())
+        for column in table.schema
+    ]
+    return {
+        "name": table.name,
+        "description": table.description,
+        "metadata": {"dagster/column_schema": dg.TableSchema(columns)},
+        "kinds": {"parquet"},
+    }
+
+
+def stored_metadata(stored: Stored[Any], path: Path) -> dict[str, Any]:
+    return {"dagster/partition_row_count": len(stored.rows), "path": dg.MetadataValue.path(path)}

@@ -1,0 +1,59 @@
+"""What the UI shows for each parity asset."""
+
+from collections import Counter
+from typing import Any
+
+import dagster as dg
+
+from flash_eval_pipeline.parity.golden.samples import Sample
+from flash_eval_pipeline.parity.tables import DecisionRow, GateRow, Output, Score
+from flash_eval_pipeline.storage.tables import Stored
+
+_GATE_FIGURES = ("flagged_share", "mean_delta", "baseline_flagged_share", "saving_share", "challenger_p95_ms")
+
+
+def of_golden_set(stored: Stored[Sample]) -> dict[str, Any]:
+    manifest = stored.meta["manifest"]
+    return {
+        "golden_hash": stored.meta["golden_hash"],
+        "frozen_file": stored.meta["file"],
+        "frozen_at": manifest["frozen_at"],
+        "source_rows": manifest["source_rows"],
+        **{name: dg.MetadataValue.json(manifest[name]) for name in ("query", "left_out", "strata")},
+    }
+
+
+def of_model_outputs(stored: Stored[Output]) -> dict[str, Any]:
+    answers = [row for row in stored.rows if row.output is not None]
+    costs = [row.cost_usd for row in answers]
+    return {
+        "answered": len(answers),
+        "unanswered": len(stored.rows) - len(answers),
+        "replayed": sum(row.replayed for row in answers),
+        "cost_usd": "unknown" if None in costs else float(sum(filter(None, costs))),
+        "answers_date": stored.meta["answers_date"],
+        "served_models": dg.MetadataValue.json(Counter(row.served_model or "not reported" for row in answers)),
+        "prices": dg.MetadataValue.json(stored.meta["prices"]),
+    }
+
+
+def of_sample_scores(stored: Stored[Score]) -> dict[str, Any]:
+    return {
+        **Counter(row.outcome for row in stored.rows),
+        "flagged": dg.MetadataValue.json(Counter(row.model for row in stored.rows if row.flagged)),
+        "tags": dg.MetadataValue.json(Counter(tag for row in stored.rows for tag in row.tags)),
+    }
+
+
+def of_operation_gates(stored: Stored[GateRow]) -> dict[str, Any]:
+    figures = {f"{row.challenger} {name}": getattr(row, name) for row in stored.rows for name in _GATE_FIGURES}
+    return {name: "unknown" if value is None else value for name, value in figures.items()}
+
+
+def of_decision_records(stored: Stored[DecisionRow]) -> dict[str, Any]:
+    return {
+        **{f"{row.challenger} decision": row.decision or "none" for row in stored.rows},
+        "record": dg.MetadataValue.md(stored.meta["markdown"]),
+        "record_path": stored.rows[0].record_path,
+        "approved_by": stored.rows[0].approved_by or "draft",
+    }

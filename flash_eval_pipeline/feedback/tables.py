@@ -1,0 +1,3 @@
+from flash_eval_pipeline.storage.tables import Published
+
+PUBLISHED: tuple[Published, ...] = ()

@@ -1,0 +1,1 @@
+"""Golden sets: drawn from production once, then frozen."""

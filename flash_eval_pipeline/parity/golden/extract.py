@@ -1,0 +1,79 @@
+"""From a source to a golden set."""
+
+from collections import Counter
+from collections.abc import Collection
+from contextlib import closing
+from datetime import date
+
+import pandas as pd
+
+from flash_eval_pipeline.core import clock
+from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.core.contract.sources import Source
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.parity.golden.pool import DUPLICATE, Pool
+from flash_eval_pipeline.parity.golden.samples import GoldenSet, Manifest
+from flash_eval_pipeline.parity.golden.strata import draw
+from flash_eval_pipeline.parity.rules import Rules
+from flash_eval_pipeline.parity.scoring.scorer import Scorer
+from flash_eval_pipeline.storage.sources import SourceQuery, read_source
+
+_PROFILE = ["number", "label", "length", "articles", "items"]
+_PROFILE_CHUNK = 50_000
+
+
+def extract(
+    contract: Contract,
+    operation: str,
+    source: Source,
+    rules: Rules,
+    fields: Collection[str],
+    until: date,
+    ids: Collection[str] | None = None,
+) -> GoldenSet:
+    """Draw a golden set, or fetch the one with these `ids` again. Nothing is written."""
+    if not source.places:
+        raise FlashEvalError(f"{contract.file.name}: {operation} has no source. Give `source.path` or `source.mongo`.")
+    names = source.fields
+    columns = [names.id, names.text, names.baseline]
+    extraction = read_source(contract, source, until=until, operation=operation, columns=columns, ids=ids)
+    with closing(Pool(source, Scorer(rules.scoring), sorted(fields))) as pool:
+        pool.fill(extraction.rows)
+        profile = _profile(pool)
+        left_out = pool.left_out + extraction.skipped
+        if profile.empty:
+            raise _nothing_usable(operation, extraction.query, left_out)
+        size = len(profile) if ids or source.sample_size == "all" else source.sample_size
+        drawn = draw(profile, size, source.seed)
+        samples = [pool.sample(number, edge_cases) for number, edge_cases in drawn.picked.items()]
+    source_rows = len(profile) + pool.left_out.total() - pool.left_out[DUPLICATE]
+    manifest = Manifest(
+        frozen_at=clock.now(),
+        source=rules.source,
+        query=extraction.query,
+        seed=source.seed,
+        fields=sorted(fields),
+        source_rows=source_rows,
+        left_out=dict(sorted(left_out.items())),
+        strata=drawn.strata,
+        daily_volume=source_rows / source.window_days if source.window_days else None,
+    )
+    return GoldenSet(manifest, sorted(samples, key=lambda sample: sample.input_id))
+
+
+def _profile(pool: Pool) -> pd.DataFrame:
+    rows = pool.profile()
+    chunks = [pd.DataFrame(chunk, columns=_PROFILE) for chunk in iter(lambda: rows.fetchmany(_PROFILE_CHUNK), [])]
+    return pd.concat(chunks, ignore_index=True) if chunks else pd.DataFrame(columns=_PROFILE)
+
+
+def _nothing_usable(operation: str, query: SourceQuery, left_out: Counter[str]) -> FlashEvalError:
+    window = ""
+    if query.window_start and query.window_end:
+        window = f" in the window from {query.window_start:%Y-%m-%d %H:%M} to {query.window_end:%Y-%m-%d %H:%M} UTC"
+    if left_out:
+        reasons = "; ".join(f"{count:,} with {reason}" for reason, count in left_out.most_common(4))
+        remedy = f"Left out: {reasons}. Check `source.fields` and the operation's scorer options."
+    else:
+        remedy = "Check `source.days`, `source.filter`, and that the rows' operation field has this name."
+    return FlashEvalError(f"{query.location} has no usable row for {operation}{window}. {remedy}")

@@ -1,0 +1,133 @@
+"""The usable rows of a source, spooled to a scratch database so that any number of them fits in memory."""
+
+import json
+import pickle
+import sqlite3
+from collections import Counter
+from collections.abc import Collection, Iterable
+from operator import attrgetter
+from typing import Any
+
+from flash_eval_pipeline.core.contract.sources import Source
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.hashing import canonical_json, fingerprint
+from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, Sample
+from flash_eval_pipeline.parity.scoring.readers import Unreadable
+from flash_eval_pipeline.parity.scoring.scorer import Scorer
+from flash_eval_pipeline.storage.files import Row
+
+DUPLICATE = "exact duplicate"
+
+_BLOCKS = "p, div, br, li, tr, td, th, h1, h2, h3, h4, h5, h6, blockquote, section, article, figcaption"
+_values = attrgetter(*GOLDEN_SET.schema.names)
+
+
+class Pool:
+    """Rows are numbered from 1 as they arrive."""
+
+    def __init__(self, source: Source, scorer: Scorer, fields: Collection[str]) -> None:
+        self.left_out: Counter[str] = Counter()
+        self._source, self._scorer, self._fields = source, scorer, fields
+        self._db = sqlite3.connect("")
+        self._db.execute("CREATE TABLE pool (id UNIQUE, label, time, rank, length, articles, items, place, sample)")
+
+    def close(self) -> None:
+        self._db.close()
+
+    def fill(self, rows: Iterable[Row]) -> None:
+        for row in rows:
+            if reason := self._add(row):
+                self.left_out[reason] += 1
+
+    def profile(self) -> sqlite3.Cursor:
+        """Number, label, text length, articles and answer items: by label, then time, then seeded chance."""
+        return self._db.execute("SELECT rowid, label, length, articles, items FROM pool ORDER BY label, time, rank")
+
+    def sample(self, number: int, edge_cases: list[str]) -> Sample:
+        (packed,) = self._db.execute("SELECT sample FROM pool WHERE rowid = ?", (number,)).fetchone()
+        return Sample(*pickle.loads(packed)[:-1], edge_cases)  # type: ignore[call-arg]
+
+    def _add(self, row: Row) -> str | None:
+        """Keep a row, or say why it is left out."""
+        sample = self._sample_in(row)
+        if isinstance(sample, str):
+            return sample
+        try:
+            stored = self._scorer.read_stored(sample.haiku_output)
+        except Unreadable as reason:
+            return f"unreadable stored answer: {reason}"
+        added = self._db.execute(
+            "INSERT OR IGNORE INTO pool VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (
+                sample.input_id,
+                stored.label,
+                sample.timestamp.timestamp() if sample.timestamp else None,
+                fingerprint(f"{self._source.seed}:{sample.input_id}")[:16],
+                len(sample.input_text),
+                len(sample.articles),
+                len(stored.items) if self._scorer.rules.scorer in ("entities", "themes") else -1,
+                row.where,
+                pickle.dumps(_values(sample)),
+            ),
+        )
+        return None if added.rowcount else self._duplicate(sample, row.where)
+
+    def _duplicate(self, sample: Sample, where: str) -> str:
+        query = "SELECT place, sample FROM pool WHERE id = ?"
+        place, packed = self._db.execute(query, (sample.input_id,)).fetchone()
+        if pickle.loads(packed) != _values(sample):
+            raise FlashEvalError(
+                f"{where}: the id '{sample.input_id}' is also at {place}, with other content. "
+                "Map `source.fields.id` to a unique field, or narrow `source.filter`."
+            )
+        return DUPLICATE
+
+    def _sample_in(self, row: Row) -> Sample | str:
+        names = self._source.fields
+        if not (input_id := row.identifier(names.id)):
+            return "no id"
+        if not (text := self._plain(row.text(names.text) or "")).strip():
+            return "no text"
+        if (stored := row.text(names.baseline)) is None:
+            return "no stored answer"
+        articles = self._plain(row.items(names.articles)) if names.articles else []
+        extra = {name: self._field(row, name) for name in self._fields if row.has(name)}
+        if not all(isinstance(article, str) for article in articles):
+            extra["articles"] = articles
+        return Sample(
+            input_id=input_id,
+            input_text=text,
+            articles=[each if isinstance(each, str) else canonical_json(each) for each in articles],
+            timestamp=row.moment(names.timestamp) if names.timestamp else None,
+            haiku_output=stored,
+            stored_model=row.text(names.model) if names.model else None,
+            latency_ms=row.number(names.latency_ms) if names.latency_ms else None,
+            input_tokens=row.integer(names.input_tokens) if names.input_tokens else None,
+            output_tokens=row.integer(names.output_tokens) if names.output_tokens else None,
+            source_fields=json.dumps(extra, default=str) if extra else "{}",
+            edge_cases=[],
+        )
+
+    def _field(self, row: Row, name: str) -> Any:
+        return self._plain(row.structured(name))
+
+    def _plain(self, value: Any) -> Any:
+        return _without_html(value) if self._source.strip_html else value
+
+
+def _without_html(value: Any) -> Any:
+    from selectolax.lexbor import LexborHTMLParser
+
+    if isinstance(value, list):
+        return [_without_html(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _without_html(item) for key, item in value.items()}
+    if not isinstance(value, str) or not ("<" in value or "&" in value):
+        return value
+    page = LexborHTMLParser(value)
+    page.strip_tags(["script", "style"])
+    for block in page.css(_BLOCKS):
+        block.insert_before("\n")
+        block.insert_after("\n")
+    lines = (" ".join(line.split()) for line in page.text().splitlines())
+    return "\n".join(filter(None, lines))

@@ -1,0 +1,62 @@
+"""What a person should know about a golden set before trusting it."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.parity.golden.samples import Sample
+from flash_eval_pipeline.parity.rules import Rules
+from flash_eval_pipeline.parity.scoring.readers import Reading, Unreadable, band_label
+from flash_eval_pipeline.parity.scoring.scorer import Scorer
+from flash_eval_pipeline.parity.verdict.warnings import same_model
+from flash_eval_pipeline.reporting.formats import excerpt
+
+_MOST_CONTRADICTED = 0.05
+
+
+def stored_reading(sample: Sample, scorer: Scorer) -> Reading:
+    try:
+        return scorer.read_stored(sample.haiku_output)
+    except Unreadable as reason:
+        raise FlashEvalError(
+            f"The stored answer of the frozen sample '{sample.input_id}' is unreadable by the current rules "
+            f"({reason}). Put the rules back, or draw a new set with `flash-eval lock --amend REASON --redraw`."
+        ) from None
+
+
+def commonest_answers(samples: Sequence[Sample], most: int = 5) -> list[tuple[str, int]]:
+    """One answer that dominates may be the application's fallback, not the model's."""
+    return Counter(excerpt(sample.haiku_output, 60) for sample in samples).most_common(most)
+
+
+def review_stored_answers(operation: str, samples: Sequence[Sample], rules: Rules) -> list[str]:
+    """Warnings about the reference itself. Raises where scoring against it would be meaningless."""
+    return [*_band_contradictions(operation, samples, rules), *_other_authors(samples, rules)]
+
+
+def _band_contradictions(operation: str, samples: Sequence[Sample], rules: Rules) -> list[str]:
+    scorer, band = Scorer(rules.scoring), rules.scoring.neutral_band
+    readings = (stored_reading(sample, scorer) for sample in samples)
+    agrees = [
+        band_label(reading.score, band) == str(reading.label).casefold()
+        for reading in readings
+        if band and reading.score is not None
+    ]
+    contradicted = agrees.count(False)
+    finding = (
+        f"`neutral_band: {band}` contradicts the stored label in {contradicted:,} of {len(agrees):,} stored answers"
+    )
+    if contradicted > _MOST_CONTRADICTED * len(agrees):
+        raise FlashEvalError(f"{operation}: {finding}, which is over 5%. Set it to the band that production uses.")
+    return [f"{finding}."] if contradicted else []
+
+
+def _other_authors(samples: Sequence[Sample], rules: Rules) -> list[str]:
+    authors = Counter(sample.stored_model for sample in samples if sample.stored_model)
+    if not authors:
+        return []
+    entry = rules.models.get(rules.baseline)
+    expected = (entry and entry.model) or authors.most_common(1)[0][0]
+    others = {name: n for name, n in authors.items() if name != rules.baseline and not same_model(expected, name)}
+    named = ", ".join(f"{count:,} by {name}" for name, count in sorted(others.items()))
+    return [f"Not every stored answer was written by {expected}: {named}."] if others else []

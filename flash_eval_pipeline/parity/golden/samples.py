@@ -1,0 +1,72 @@
+"""A golden set, and the account of how it was drawn."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Annotated, Any
+
+from flash_eval_pipeline.core.hashing import fingerprint
+from flash_eval_pipeline.core.record import Record
+from flash_eval_pipeline.storage.sources import SourceQuery
+from flash_eval_pipeline.storage.tables import Table
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One frozen production input, with the answer that production stored for it."""
+
+    input_id: Annotated[str, "The production trace id."]
+    input_text: Annotated[str, "The text that the model was given."]
+    articles: Annotated[list[str], "Articles given with it; an object is held as its JSON."]
+    timestamp: Annotated[datetime | None, "When production answered."]
+    haiku_output: Annotated[str, "The baseline's stored answer, as text or JSON."]
+    stored_model: Annotated[str | None, "The model that wrote it, where `fields.model` is mapped."]
+    latency_ms: Annotated[float | None, "Its stored latency, where mapped."]
+    input_tokens: Annotated[int | None, "Its stored input tokens, where mapped."]
+    output_tokens: Annotated[int | None, "Its stored output tokens, where mapped."]
+    source_fields: Annotated[str, "The other source fields that prompts and slices use, as JSON."]
+    edge_cases: Annotated[list[str], "What makes it unusual in the source: long, many_articles and so on."]
+
+    def fields(self) -> dict[str, Any]:
+        """What a prompt or a slice can name."""
+        known = {"input_id": self.input_id, "input_text": self.input_text, "articles": self.articles}
+        when = {"timestamp": self.timestamp} if self.timestamp else {}
+        return known | when | dict(json.loads(self.source_fields))
+
+
+GOLDEN_SET = Table("golden_set", Sample)
+
+
+class Manifest(Record):
+    """Where a golden set came from. It holds no production text."""
+
+    frozen_at: datetime
+    source: dict[str, Any]  # the contract's, as in the rules
+    query: SourceQuery
+    seed: int
+    fields: list[str]  # frozen beside the usual ones
+    source_rows: int  # distinct rows that the query gave, usable or not
+    left_out: dict[str, int]
+    strata: dict[str, tuple[int, int]]  # name to its count among the usable rows, and in the sample
+    daily_volume: float | None
+
+
+@dataclass(frozen=True)
+class GoldenSet:
+    manifest: Manifest
+    samples: list[Sample]
+
+    @cached_property
+    def hash(self) -> str:
+        """Of what is asked and what is expected; the same rows drawn again give the same hash."""
+        return fingerprint(
+            [
+                (
+                    *(s.input_id, s.input_text, s.articles, s.haiku_output, s.source_fields),
+                    s.timestamp.timestamp() if s.timestamp else None,
+                    *(s.stored_model, s.latency_ms, s.input_tokens, s.output_tokens),
+                )
+                for s in self.samples
+            ]
+        )

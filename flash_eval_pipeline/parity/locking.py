@@ -1,0 +1,165 @@
+"""Holding a project to its lock: adding to it, refusing what differs from it, and amending it."""
+
+import getpass
+from collections.abc import Callable, Sequence
+
+from flash_eval_pipeline.core import clock
+from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.hashing import short
+from flash_eval_pipeline.parity.golden.frozen import freeze, reference
+from flash_eval_pipeline.parity.lock import (
+    Amendment,
+    Attempt,
+    Lock,
+    LockedOperation,
+    differences,
+    lock_path,
+    read_lock,
+    version_of,
+    write_lock,
+)
+from flash_eval_pipeline.parity.rules import Rules, rules_of
+from flash_eval_pipeline.parity.setup import Drawing, Setup, prepare
+from flash_eval_pipeline.parity.tables import SAMPLE_SCORES
+from flash_eval_pipeline.storage.atomic import exclusive
+
+_CHANGES_SHOWN = 20
+
+
+def admit(
+    contract: Contract,
+    operations: Sequence[str],
+    drawing: Drawing,
+    check: Callable[[Setup], object] = lambda setup: None,
+) -> list[Setup]:
+    """Lock what is new and refuse what has changed. Nothing is written unless every `check` passes."""
+    with exclusive(contract.folder, "contract"):
+        lock = read_lock(contract)
+        _refuse([change for name in operations for change in rule_changes(lock, name, rules_of(contract, name))])
+        setups = [prepare(contract, lock, name, drawing) for name in operations]
+        remedy = f" --golden {drawing.file}" if drawing.file else ""
+        _refuse([change for setup in setups for change in golden_changes(lock, setup)], remedy)
+        for setup in setups:
+            check(setup)
+        _store(contract, lock, setups, _lost_lock(contract, lock, setups))
+    return setups
+
+
+def amend(contract: Contract, operations: Sequence[str], drawing: Drawing, reason: str) -> list[str]:
+    """Accept the contract as it stands, on the record. Returns what changed."""
+    if not reason.strip():
+        raise FlashEvalError("An amendment needs a reason; every later record shows it.")
+    with exclusive(contract.folder, "contract"):
+        lock = read_lock(contract)
+        setups = [prepare(contract, lock, name, drawing) for name in operations]
+        changed = [
+            change
+            for setup in setups
+            for change in rule_changes(lock, setup.operation, setup.rules) + golden_changes(lock, setup)
+        ]
+        for setup in setups:
+            _ = setup.calls  # a prompt that cannot be rendered must not be locked
+        amendments = [_amendment(reason, changed)] if changed else []
+        _store(contract, lock, setups, _lost_lock(contract, lock, setups) + amendments)
+    return changed
+
+
+def locked_rules(contract: Contract, operation: str) -> tuple[Rules, str]:
+    """An operation's rules and the hash of its golden set, provided that the contract is as locked."""
+    lock, rules = read_lock(contract), rules_of(contract, operation)
+    _refuse(rule_changes(lock, operation, rules))
+    locked = lock.operations.get(operation)
+    if locked is None or version_of(rules, locked.golden.hash) not in locked.versions:
+        raise FlashEvalError(f"{operation} is not locked as it stands. Materialize golden_set first.")
+    return rules, locked.golden.hash
+
+
+def note_attempts(contract: Contract, operation: str, rules: Rules, golden_hash: str) -> None:
+    """Called before challengers answer, so that one that is dropped later still shows in the records."""
+    attempts = [
+        Attempt(
+            operation=operation,
+            golden_hash=golden_hash,
+            challenger=key,
+            model=model.model or model.address,
+            prompt_hash=model.prompt_hash if model.prompt else None,
+            request_hash=model.request_hash,
+        )
+        for key, model in rules.models.items()
+        if key in rules.challengers
+    ]
+    with exclusive(contract.folder, "contract"):
+        lock = read_lock(contract)
+        if new := [attempt for attempt in attempts if attempt not in lock.tried]:
+            write_lock(contract, lock.model_copy(update={"tried": lock.tried + new}))
+
+
+def rule_changes(lock: Lock, operation: str, rules: Rules) -> list[str]:
+    locked = lock.operations.get(operation)
+    return differences(operation, locked.rules, rules) if locked else []
+
+
+def golden_changes(lock: Lock, setup: Setup) -> list[str]:
+    locked = lock.operations.get(setup.operation)
+    if locked is None or (locked.golden.hash, locked.golden.manifest) == (
+        setup.golden.hash,
+        setup.golden.manifest,
+    ):
+        return []
+    added = sorted(set(setup.golden.manifest.fields) - set(locked.golden.manifest.fields))
+    return [
+        f"{setup.operation}.golden_set: {short(locked.golden.hash)} -> {short(setup.golden.hash)}"
+        + (f", now with the fields {', '.join(added)}" if added else "")
+    ]
+
+
+def _refuse(changed: list[str], options: str = "") -> None:
+    if changed:
+        more = [f"and {len(changed) - _CHANGES_SHOWN} more"] if len(changed) > _CHANGES_SHOWN else []
+        raise FlashEvalError(
+            "The rules differ from contract.lock:\n"
+            + "".join(f"  {change}\n" for change in changed[:_CHANGES_SHOWN] + more)
+            + f"Put them back, or record the change with `flash-eval lock --amend REASON{options}`."
+        )
+
+
+def _lost_lock(contract: Contract, lock: Lock, setups: Sequence[Setup]) -> list[Amendment]:
+    """Deleting the lock is no way around it: rules locked after results exist say so."""
+    scores = contract.output_dir / SAMPLE_SCORES.name
+    late = [
+        f"{setup.operation}: locked again"
+        for setup in setups
+        if setup.operation not in lock.operations and any(scores.glob(f"*/operation={setup.operation}"))
+    ]
+    return (
+        [_amendment("The earlier lock was missing; these rules were locked after results existed.", late)]
+        if late
+        else []
+    )
+
+
+def _amendment(reason: str, changed: list[str]) -> Amendment:
+    return Amendment(at=clock.now(), by=getpass.getuser(), reason=reason.strip(), changes=changed)
+
+
+def _store(contract: Contract, lock: Lock, setups: Sequence[Setup], amendments: list[Amendment]) -> None:
+    operations = dict(lock.operations)
+    for setup in setups:
+        freeze(contract, setup.operation, setup.golden)
+        earlier = operations.get(setup.operation)
+        departed = {
+            key: model
+            for key, model in (earlier.rules.models if earlier else {}).items()
+            if key != setup.rules.baseline
+        }
+        versions = [*(earlier.versions if earlier else []), version_of(setup.rules, setup.golden.hash)]
+        operations[setup.operation] = LockedOperation(
+            locked_at=earlier.locked_at if earlier else clock.now(),
+            rules=setup.rules.model_copy(update={"models": departed | setup.rules.models}),
+            golden=reference(setup.operation, setup.golden),
+            versions=list(dict.fromkeys(versions)),
+        )
+    updated = lock.model_copy(update={"operations": operations, "amendments": lock.amendments + amendments})
+    if updated != lock or not lock_path(contract).exists():
+        write_lock(contract, updated)

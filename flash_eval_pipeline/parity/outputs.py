@@ -1,0 +1,102 @@
+"""From the engine's replies to the rows of `model_outputs`, and from those to `sample_scores`."""
+
+from collections.abc import Mapping, Sequence
+from datetime import date
+from fractions import Fraction
+
+from flash_eval_pipeline.core.calls import Call, NoAnswer, Reply, Usage
+from flash_eval_pipeline.core.prices import PriceSchedule
+from flash_eval_pipeline.parity.golden.profile import stored_reading
+from flash_eval_pipeline.parity.golden.samples import Sample
+from flash_eval_pipeline.parity.rules import Rules
+from flash_eval_pipeline.parity.scoring.comparison import Comparison
+from flash_eval_pipeline.parity.scoring.readers import Reading, Unreadable
+from flash_eval_pipeline.parity.scoring.rules import ScoringRules
+from flash_eval_pipeline.parity.scoring.scorer import Scorer
+from flash_eval_pipeline.parity.tables import Outcome, Output, Score
+
+Prices = Mapping[str, PriceSchedule | None]
+
+_NOTHING = Comparison(Fraction(0))
+
+
+def output_rows(
+    calls: Sequence[Call], replies: Sequence[Reply], rules: Rules, prices: Prices, paid_on: date
+) -> list[Output]:
+    return [
+        _output(call, reply, prices.get(call.model), None if rules.models[call.model].prompt is None else paid_on)
+        for call, reply in zip(calls, replies, strict=True)
+    ]
+
+
+def call_cost(usage: Usage | None, price: PriceSchedule | None) -> float | None:
+    return float(price.periods[0].cost_usd([usage])) if usage and price else None
+
+
+def _output(call: Call, reply: Reply, price: PriceSchedule | None, paid_on: date | None) -> Output:
+    if isinstance(reply, NoAnswer):
+        return Output(call.input_id, call.model, call.repeat, error=reply.reason)
+    usage = reply.usage
+    return Output(
+        call.input_id,
+        call.model,
+        call.repeat,
+        output=reply.text,
+        stop=reply.stop,
+        stop_reason=reply.stop_reason,
+        served_model=reply.served_model,
+        input_tokens=usage.input_tokens if usage else None,
+        output_tokens=usage.output_tokens if usage else None,
+        cache_read_tokens=usage.cache_read_tokens if usage else None,
+        cache_write_tokens=usage.cache_write_tokens if usage else None,
+        cost_usd=call_cost(usage, price),
+        latency_ms=reply.latency_ms,
+        lag_ms=reply.lag_ms,
+        attempts=reply.attempts,
+        paid_on=paid_on,
+        replayed=reply.replayed,
+    )
+
+
+def score_rows(samples: Sequence[Sample], outputs: Sequence[Output], rules: ScoringRules) -> list[Score]:
+    scorer = Scorer(rules)
+    stored = {sample.input_id: stored_reading(sample, scorer) for sample in samples}
+    return [_score(output, stored[output.input_id], scorer) for output in outputs]
+
+
+def _score(output: Output, stored: Reading, scorer: Scorer) -> Score:
+    outcome: Outcome
+    answer, comparison, reason = Reading(), _NOTHING, output.error
+    if output.output is None:
+        outcome = "unanswered"
+    elif output.stop != "complete":
+        outcome, reason = "unusable", str(output.stop).replace("_", " ")
+    else:
+        try:
+            answer = scorer.read_fresh(output.output)
+        except Unreadable as unreadable:
+            outcome, reason = "unusable", f"unreadable: {unreadable}"
+        else:
+            outcome, comparison = "scored", scorer.compare(stored, answer)
+    answered = outcome != "unanswered"
+    return Score(
+        input_id=output.input_id,
+        model=output.model,
+        repeat=output.repeat,
+        outcome=outcome,
+        reason=reason,
+        score=100 * comparison.score.numerator / comparison.score.denominator if answered else None,
+        exact_score=str(comparison.score) if answered else None,
+        flagged=(outcome == "unusable" or scorer.is_flagged(comparison.score)) if answered else None,
+        tags=comparison.tags,
+        cleaned=answer.cleaned,
+        baseline_label=stored.label,
+        answer_label=answer.label,
+        precision=comparison.precision,
+        recall=comparison.recall,
+        exact_f1=comparison.exact_f1,
+        matched_baseline=comparison.matched_baseline,
+        matched_answer=comparison.matched_answer,
+        missed=comparison.missed,
+        extra=comparison.extra,
+    )

@@ -1,0 +1,184 @@
+"""Validating the baseline: a person labels ten samples blind, and the same scorer compares."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from fractions import Fraction
+from itertools import chain, zip_longest
+from typing import Literal
+
+from flash_eval_pipeline.core import clock
+from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.hashing import fingerprint
+from flash_eval_pipeline.core.record import Record
+from flash_eval_pipeline.parity.golden.profile import stored_reading
+from flash_eval_pipeline.parity.golden.samples import GoldenSet, Sample
+from flash_eval_pipeline.parity.scoring.readers import Unreadable
+from flash_eval_pipeline.parity.scoring.rules import ScoringRules
+from flash_eval_pipeline.parity.scoring.scorer import Scorer
+from flash_eval_pipeline.parity.scoring.text import content_words, normalise_theme
+from flash_eval_pipeline.parity.tables import SAMPLE_SCORES
+from flash_eval_pipeline.storage.ledger import Ledger
+
+Standing = Literal["trustworthy", "ordinary_variance", "red_flag", "provisional"]
+
+_EACH_KIND = 5
+_CANDIDATES = 1000
+
+
+class Label(Record):
+    operation: str
+    input_id: str
+    text_hash: str  # a label is about a text: it outlives a new draw that has the same sample
+    answer: str
+    reviewer: str
+    at: datetime
+    after_results: bool
+
+
+class Note(Record):
+    """The reviewer's word on where the disagreements cluster."""
+
+    operation: str
+    samples_hash: str
+    text: str
+    reviewer: str
+    at: datetime
+
+
+class Checked(Record):
+    input_id: str
+    label: str
+    stored: str
+    score: float  # 0-100
+    flagged: bool
+
+
+class Validation(Record):
+    standing: Standing
+    labelled: int
+    wanted: int
+    agreement: float | None = None  # these and the rest only once every sample is labelled
+    mean_score: float | None = None
+    checked: list[Checked] = []
+    reviewers: list[str] = []
+    after_results: bool = False
+    note: str | None = None
+
+
+class LabelSet:
+    """The samples of one operation that are to be labelled, and their labels so far."""
+
+    def __init__(self, contract: Contract, operation: str, golden: GoldenSet, rules: ScoringRules) -> None:
+        self.operation, self.rules = operation, rules
+        self.samples = samples_to_label(golden, rules.scorer)
+        self._output, self._scorer = contract.output_dir, Scorer(rules)
+        self._labels = Ledger(contract.path("reviews/labels.jsonl"), Label)
+        self._notes = Ledger(contract.path("reviews/notes.jsonl"), Note)
+        self._texts = {sample.input_id: fingerprint(sample.input_text) for sample in self.samples}
+
+    def labels(self) -> dict[str, Label]:
+        """By sample id. The latest counts, up to the moment when all were labelled and the answers shown."""
+        latest: dict[str, Label] = {}
+        for label in self._labels.read():
+            about_ours = label.operation == self.operation and self._texts.get(label.input_id) == label.text_hash
+            if about_ours and len(latest) < len(self.samples):
+                latest[label.input_id] = label
+        return latest
+
+    def add_labels(self, answers: Mapping[str, str], reviewer: str) -> None:
+        """Sample id to the answer as a model would give it. All are stored, or none."""
+        stored = self.labels()
+        new = {key: text for key, text in answers.items() if key not in stored or stored[key].answer != text}
+        if new and len(stored) == len(self.samples):
+            raise FlashEvalError(
+                f"{self.operation} is fully labelled and its stored answers were shown, so labels can no longer change."
+            )
+        for input_id, answer in new.items():
+            self.check(input_id, answer)
+        late = any((self._output / SAMPLE_SCORES.name).glob(f"*/operation={self.operation}"))
+        self._labels.append(
+            Label(
+                operation=self.operation,
+                input_id=input_id,
+                text_hash=self._texts[input_id],
+                answer=new[input_id],
+                reviewer=reviewer,
+                at=clock.now(),
+                after_results=late,
+            )
+            for input_id in sorted(new, key=lambda key: key not in stored)  # corrections before the last label
+        )
+
+    def check(self, input_id: str, answer: str) -> None:
+        if input_id not in self._texts:
+            raise FlashEvalError(f"'{input_id}' is not among the samples to label for {self.operation}.")
+        try:
+            self._scorer.read_stored(answer)
+        except Unreadable as reason:
+            raise FlashEvalError(f"The label for '{input_id}' cannot be read: {reason}.") from None
+
+    def add_note(self, text: str, reviewer: str) -> None:
+        about = {"operation": self.operation, "samples_hash": fingerprint(self._texts)}
+        self._notes.append([Note(**about, text=text, reviewer=reviewer, at=clock.now())])
+
+    def validation(self) -> Validation:
+        labels, wanted = self.labels(), len(self.samples)
+        if len(labels) < wanted:
+            return Validation(standing="provisional", labelled=len(labels), wanted=wanted)
+        checked = [self._compare(sample, labels[sample.input_id].answer) for sample in self.samples]
+        agreement = Fraction(sum(not each.flagged for each in checked), wanted)
+        about = (self.operation, fingerprint(self._texts))
+        notes = [note.text for note in self._notes.read() if (note.operation, note.samples_hash) == about]
+        return Validation(
+            standing=standing(agreement),
+            labelled=wanted,
+            wanted=wanted,
+            agreement=float(agreement),
+            mean_score=sum(each.score for each in checked) / wanted,
+            checked=checked,
+            reviewers=sorted({label.reviewer for label in labels.values()}),
+            after_results=any(label.after_results for label in labels.values()),
+            note=notes[-1] if notes else None,
+        )
+
+    def _compare(self, sample: Sample, label: str) -> Checked:
+        try:
+            score = self._scorer.compare(stored_reading(sample, self._scorer), self._scorer.read_stored(label)).score
+        except Unreadable:  # only after the labels were amended
+            score = Fraction(0)
+        return Checked(
+            input_id=sample.input_id,
+            label=label,
+            stored=sample.haiku_output,
+            score=float(100 * score),
+            flagged=self._scorer.is_flagged(score),
+        )
+
+
+def standing(agreement: Fraction) -> Standing:
+    if agreement >= Fraction(9, 10):
+        return "trustworthy"
+    return "ordinary_variance" if agreement >= Fraction(3, 4) else "red_flag"
+
+
+def samples_to_label(golden: GoldenSet, scorer: str) -> list[Sample]:
+    """Five edge cases, of as many kinds as the data shows, and five typical samples, in a seeded order."""
+    seed = golden.manifest.seed
+    shuffled = sorted(golden.samples, key=lambda sample: fingerprint(f"{seed}/{sample.input_id}"))[:_CANDIDATES]
+    by_kind: dict[str, list[int]] = {}
+    for index, sample in enumerate(shuffled):
+        for kind in _edge_cases(sample, scorer) or [""]:
+            by_kind.setdefault(kind, []).append(index)
+    typical = by_kind.pop("", [])
+    in_turn = dict.fromkeys(chain.from_iterable(zip_longest(*(by_kind[kind] for kind in sorted(by_kind)))))
+    edges = [index for index in in_turn if index is not None]
+    chosen = [*edges[:_EACH_KIND], *typical, *edges[_EACH_KIND:]][: 2 * _EACH_KIND]
+    return [shuffled[index] for index in sorted(chosen)]
+
+
+def _edge_cases(sample: Sample, scorer: str) -> list[str]:
+    stored = content_words(normalise_theme(sample.haiku_output.replace(",", " ")))
+    mixed = scorer == "label" and bool(stored & {"neutral", "mixed"})
+    abstract = scorer == "themes" and not stored & content_words(normalise_theme(sample.input_text))
+    return sample.edge_cases + ["mixed_sentiment"] * mixed + ["abstract_themes"] * abstract

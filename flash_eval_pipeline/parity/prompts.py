@@ -1,0 +1,63 @@
+"""From prompt templates and samples to calls."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+
+from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta
+from jinja2.sandbox import SandboxedEnvironment
+
+from flash_eval_pipeline.core.calls import Call, Message
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.parity.golden.samples import Sample
+from flash_eval_pipeline.parity.rules import ModelRules, Rules
+
+_ALWAYS_THERE = {"operation", "input_id", "input_text", "articles", "timestamp"}
+_JINJA = SandboxedEnvironment(undefined=StrictUndefined, finalize=lambda value: "" if value is None else value)
+
+
+def prompt_fields(operation: str, rules: Rules) -> set[str]:
+    """The source fields that the prompts name, beyond those that every sample has."""
+    names: set[str] = set()
+    for key, model in rules.models.items():
+        for source in filter(None, (model.prompt, model.settings.system)):
+            try:
+                names |= meta.find_undeclared_variables(_JINJA.parse(source))
+            except TemplateSyntaxError as error:
+                raise FlashEvalError(
+                    f"The prompt of {operation} for '{key}', line {error.lineno}: {error.message} "
+                    "Mend the template; literal braces go between {% raw %} and {% endraw %}."
+                ) from None
+    return names - _ALWAYS_THERE
+
+
+def build_calls(
+    operation: str, rules: Rules, samples: Sequence[Sample], asked: Iterable[tuple[str, int]] | None = None
+) -> list[Call]:
+    return [
+        _call(operation, key, rules.models[key], sample, repeat)
+        for key, repeat in (rules.asked if asked is None else asked)
+        for sample in samples
+    ]
+
+
+def _call(operation: str, key: str, model: ModelRules, sample: Sample, repeat: int) -> Call:
+    if model.prompt is None:
+        return Call(key, sample.input_id, (), model.settings, repeat)
+    fields = {"operation": operation} | sample.fields()
+    try:
+        prompt = _template(model.prompt).render(fields)
+        system = model.settings.system and _template(model.settings.system).render(fields)
+    except Exception as error:  # a template is the user's program, and can fail in any way
+        raise FlashEvalError(
+            f"The prompt of {operation} for '{key}' fails on the sample '{sample.input_id}': {error}. "
+            "Name only fields that the source rows have, or give a default: {{ field | default('') }}."
+        ) from None
+    settings = (
+        model.settings if system == model.settings.system else model.settings.model_copy(update={"system": system})
+    )
+    return Call(key, sample.input_id, (Message(role="user", content=prompt),), settings, repeat)
+
+
+@cache
+def _template(source: str) -> Template:
+    return _JINJA.from_string(source)

@@ -1,0 +1,1 @@
+"""Decision records and the run's reports: views of stored results."""

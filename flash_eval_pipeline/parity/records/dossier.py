@@ -1,0 +1,153 @@
+"""What a record says beyond the results. It is stored with the record, so that an audit can write it again."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+from pathlib import Path
+
+from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.core.hashing import fingerprint
+from flash_eval_pipeline.core.record import Record
+from flash_eval_pipeline.core.version import VERSION
+from flash_eval_pipeline.parity.golden.profile import review_stored_answers
+from flash_eval_pipeline.parity.lock import Amendment, Attempt, read_lock
+from flash_eval_pipeline.parity.locking import rule_changes
+from flash_eval_pipeline.parity.people.signoff import (
+    Approval,
+    Correction,
+    approvals_of,
+    corrections_of,
+    was_reviewed,
+)
+from flash_eval_pipeline.parity.people.validation import LabelSet, Validation
+from flash_eval_pipeline.parity.results import Results
+from flash_eval_pipeline.parity.setup import source_change
+from flash_eval_pipeline.parity.tables import (
+    DECISION_RECORDS,
+    OPERATION_GATES,
+    STAGES,
+    DecisionRow,
+    stored_partitions,
+)
+from flash_eval_pipeline.parity.verdict.findings import Finding
+
+
+class Dossier(Record):
+    version: str
+    contract_id: str
+    record_id: str
+    path: str  # relative to the output folder
+    record_hash: str
+    approvals: list[Approval]  # of this very hash; none makes it a draft
+    approved_before: bool  # with other results
+    golden_reviewed: bool
+    validation: Validation
+    corrections: list[Correction]
+    locked_at: datetime | None
+    amendments: list[Amendment]
+    tried: list[Attempt]
+    warnings: list[str]
+    replayed: dict[str, int]
+    run_ids: list[str]
+
+
+@dataclass(frozen=True)
+class Filed:
+    """A record that has been written: its results and its dossier."""
+
+    results: Results
+    dossier: Dossier
+
+
+def compile_dossier(contract: Contract, results: Results) -> Dossier:
+    partition, golden, rules = results.partition, results.golden, results.rules
+    operation, lock = partition.operation, read_lock(contract)
+    contract.operation(operation)
+    record_id = f"MSD-{list(contract.operations).index(operation) + 1:03}"
+    validation = LabelSet(contract, operation, golden, rules.scoring).validation()
+    corrections = corrections_of(contract, results)
+    record_hash = hash_record(partition.header(OPERATION_GATES).hash, validation, corrections)
+    approvals = approvals_of(contract, operation, partition.run_date)
+    locked = lock.operations.get(operation)
+    superseded = rule_changes(lock, operation, rules) or (locked and locked.golden.hash != golden.hash)
+    return Dossier(
+        version=VERSION,
+        contract_id=contract.id,
+        record_id=record_id,
+        path=f"records/{partition.run_date}/{record_id}-{operation}.md",
+        record_hash=record_hash,
+        approvals=[each for each in approvals if each.record_hash == record_hash],
+        approved_before=any(each.record_hash != record_hash for each in approvals),
+        golden_reviewed=was_reviewed(contract, golden.hash),
+        validation=validation,
+        corrections=corrections,
+        locked_at=locked.locked_at if locked else None,
+        amendments=lock.amendments,
+        tried=[each for each in lock.tried if (each.operation, each.golden_hash) == (operation, golden.hash)],
+        warnings=[
+            *review_stored_answers(operation, golden.samples, rules),
+            *source_change(contract, golden.manifest),
+            *(["The rules were amended after these results were scored."] if superseded else []),
+        ],
+        replayed=Counter(output.model for output in results.outputs if output.replayed),
+        run_ids=list(dict.fromkeys(filter(None, (partition.header(stage).run_id for stage in STAGES[:-1])))),
+    )
+
+
+def hash_record(gates_hash: str, validation: Validation, corrections: Sequence[Correction]) -> str:
+    """What an approval signs. Run ids and replay counts are left out: running again changes no result."""
+    added = [validation.model_dump(mode="json", exclude_defaults=True), [each.tags for each in corrections]]
+    return fingerprint([gates_hash, *added])
+
+
+def decision_rows(findings: Sequence[Finding], dossier: Dossier) -> list[DecisionRow]:
+    return [
+        DecisionRow(
+            challenger=finding.challenger.key,
+            decision=finding.decision,
+            reasons=finding.reasons,
+            record_id=dossier.record_id,
+            record_path=dossier.path,
+            record_hash=dossier.record_hash,
+            approved_by=", ".join(dict.fromkeys(each.by for each in dossier.approvals)) or None,
+            validation=dossier.validation.standing,
+        )
+        for finding in findings
+    ]
+
+
+def filed_record(results: Results) -> Filed:
+    return Filed(results, Dossier.model_validate(results.partition.header(DECISION_RECORDS).meta["dossier"]))
+
+
+def filed_records(output: Path, run_date: date | None) -> list[Filed]:
+    """A run date's records in contract order, without any whose earlier stages are being replaced."""
+    records = [
+        filed_record(Results(partition))
+        for partition in stored_partitions(output, run_date)
+        if partition.header(DECISION_RECORDS).meta["inputs"]
+        == {stage.name: partition.header(stage).hash for stage in STAGES[:-1]}
+    ]
+    return sorted(records, key=lambda record: record.dossier.record_id)
+
+
+def alerts(record: Filed) -> list[str]:
+    """What must stand next to the decision, wherever that is shown."""
+    results, validation = record.results, record.dossier.validation
+    first, found = results.findings[0], []
+    if first.noise and first.noise.rerun.state == "fail":
+        found.append(
+            f"The baseline fails its own gate: rerun, {first.noise.rerun.flagged:,} of its "
+            f"{first.noise.rerun.answered:,} answers are flagged against its stored ones. Either the gate cannot be "
+            "met, or the prompt is not production's."
+        )
+    if validation.standing == "red_flag":
+        agreed = sum(not each.flagged for each in validation.checked)
+        found.append(
+            f"Red flag: the reviewer agreed with only {agreed} of {validation.wanted} stored answers. "
+            "Read parity conservatively."
+        )
+    if results.answers_date != results.partition.run_date:
+        found.append(f"No calls were made for this record: it reuses the answers of {results.answers_date}.")
+    return found

@@ -1,0 +1,66 @@
+"""A run's results for programs: JSON and JUnit XML."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+from flash_eval_pipeline.parity.records.dossier import Filed, alerts
+from flash_eval_pipeline.parity.verdict.findings import Finding
+from flash_eval_pipeline.parity.verdict.gates import Tally
+
+_TALLY_KEYS = (
+    *("samples", "flagged", "unusable", "unanswered", "flagged_share", "flagged_interval", "settled"),
+    *("samples_needed", "mean_score", "mean_delta", "mean_interval"),
+)
+
+
+def result_entries(records: Sequence[Filed]) -> list[dict[str, Any]]:
+    return [_entry(record, finding) for record in records for finding in record.results.findings]
+
+
+def _entry(record: Filed, finding: Finding) -> dict[str, Any]:
+    partition, noise = record.results.partition, finding.noise
+    sides = {"baseline": finding.baseline, "challenger": finding.challenger}
+    return {
+        "operation": partition.operation,
+        "challenger": finding.challenger.key,
+        "decision": finding.decision,
+        "reasons": finding.reasons,
+        "warnings": alerts(record) + record.dossier.warnings + finding.warnings,
+        **figures(finding.tally),
+        "baseline_flagged_share": noise.rerun.flagged_share if noise else None,
+        "paired_difference": noise.difference if noise else None,
+        "mcnemar_p": noise.p_value if noise else None,
+        "slices": {
+            name: figures(part) | {"passes": name in finding.passing_slices} for name, part in finding.slices.items()
+        },
+        "tags": finding.challenger.diagnostics.tags,
+        "cost_per_call_usd": {name: side.cost.per_call_usd for name, side in sides.items()},
+        "saving_share": finding.saving_share,
+        "annual_savings_usd": finding.annual_savings_usd,
+        "latency_ms": {name: {"p50": side.latency.p50_ms, "p95": side.latency.p95_ms} for name, side in sides.items()},
+        "replayed": record.dossier.replayed.get(finding.challenger.key, 0),
+        "validation": record.dossier.validation.standing,
+        "approved": bool(record.dossier.approvals),
+        "record": str(partition.output / record.dossier.path),
+    }
+
+
+def figures(tally: Tally) -> dict[str, Any]:
+    return {key: getattr(tally, key) for key in _TALLY_KEYS}
+
+
+def junit_xml(name: str, entries: Sequence[dict[str, Any]], failing: Collection[str]) -> str:
+    """A test case for each operation and challenger. No decision is an error."""
+    suite = Element("testsuite", name=name, tests=str(len(entries)))
+    for entry in entries:
+        case = SubElement(suite, "testcase", classname=entry["operation"], name=entry["challenger"])
+        kind = "error" if entry["decision"] is None else "failure" if entry["decision"] in failing else "system-out"
+        verdict = entry["decision"] or "No decision"
+        detail = SubElement(case, kind, {} if kind == "system-out" else {"message": verdict})
+        detail.text = "\n".join([verdict, *entry["reasons"], entry["record"]])
+    suite.set("failures", str(len(suite.findall("*/failure"))))
+    suite.set("errors", str(len(suite.findall("*/error"))))
+    root = Element("testsuites")
+    root.append(suite)
+    return tostring(root, encoding="unicode", xml_declaration=True)

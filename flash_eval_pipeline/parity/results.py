@@ -1,0 +1,139 @@
+"""A partition's stored results, read back together."""
+
+import heapq
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+from typing import Any
+
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.hashing import short
+from flash_eval_pipeline.core.prices import PriceSchedule
+from flash_eval_pipeline.parity.golden.frozen import from_stored
+from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, GoldenSet, Sample
+from flash_eval_pipeline.parity.rules import Rules
+from flash_eval_pipeline.parity.tables import (
+    MODEL_OUTPUTS,
+    OPERATION_GATES,
+    SAMPLE_SCORES,
+    STAGES,
+    GateRow,
+    Output,
+    Partition,
+    Score,
+)
+from flash_eval_pipeline.parity.verdict.findings import Finding
+from flash_eval_pipeline.storage.tables import Table
+
+WORST = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """One sample, one model's answer to it, and its score."""
+
+    sample: Sample
+    output: Output
+    score: Score
+
+
+@dataclass(frozen=True)
+class Results:
+    """Each table is read when it is first needed, so that a summary costs little."""
+
+    partition: Partition
+
+    @cached_property
+    def golden(self) -> GoldenSet:
+        return from_stored(self.partition.read(GOLDEN_SET))
+
+    @cached_property
+    def outputs(self) -> list[Output]:
+        return self.partition.read(MODEL_OUTPUTS).rows
+
+    @cached_property
+    def scores(self) -> list[Score]:
+        return self.partition.read(SAMPLE_SCORES).rows
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        return [Finding.model_validate_json(row.finding) for row in self.partition.read(OPERATION_GATES).rows]
+
+    @cached_property
+    def rules(self) -> Rules:
+        return Rules.model_validate(self.partition.header(OPERATION_GATES).meta["rules"])
+
+    @cached_property
+    def prices(self) -> dict[str, PriceSchedule | None]:
+        stored = self.partition.header(MODEL_OUTPUTS).meta["prices"]
+        return {key: PriceSchedule.model_validate(price) if price else None for key, price in stored.items()}
+
+    @cached_property
+    def answers_date(self) -> date:
+        """The run date whose answers were scored: an earlier one under `--reuse`."""
+        return date.fromisoformat(self.partition.header(MODEL_OUTPUTS).meta["answers_date"])
+
+    def cases(self, model: str) -> list[Case]:
+        samples = {sample.input_id: sample for sample in self.golden.samples}
+        pairs = zip(self.outputs, self.scores, strict=True)
+        return [Case(samples[output.input_id], output, score) for output, score in pairs if output.model == model]
+
+    def worst(self, model: str, most: int = WORST) -> list[Case]:
+        return worst_of(self.cases(model), most)
+
+
+def worst_of(cases: Iterable[Case], most: int) -> list[Case]:
+    """The lowest scores below 100; among equals, readable answers first, since they have tags."""
+    imperfect = (case for case in cases if case.score.exact_score not in (None, "1"))
+    return heapq.nsmallest(most, imperfect, key=lambda c: (c.score.score, c.score.outcome, c.sample.input_id))
+
+
+def inputs_of(partition: Partition, table: Table[Any]) -> dict[str, str]:
+    """The hashes of the stages before `table`, once each is shown to be built from those before it."""
+    hashes: dict[str, str] = {}
+    for stage in STAGES[: STAGES.index(table)]:
+        header = partition.header(stage)
+        require_inputs(partition, stage, header.meta, hashes)
+        hashes[stage.name] = header.hash
+    return hashes
+
+
+def require_inputs(partition: Partition, stage: Table[Any], meta: Mapping[str, Any], hashes: Mapping[str, str]) -> None:
+    for name, wanted in hashes.items():
+        if (used := meta["inputs"][name]) != wanted:
+            raise FlashEvalError(
+                f"{stage.name} of {partition} was built from {name} {short(used)}, but that is now {short(wanted)}. "
+                f"Materialize it again, or use `flash-eval run --date {partition.run_date}`."
+            )
+
+
+def gate_row(finding: Finding, rules: Rules) -> GateRow:
+    tally, noise, baseline, challenger = finding.tally, finding.noise, finding.baseline, finding.challenger
+    flagged_low, flagged_high = tally.flagged_interval or (None, None)
+    mean_low, mean_high = tally.mean_interval or (None, None)
+    return GateRow(
+        challenger=challenger.key,
+        baseline=baseline.key,
+        decision=finding.decision,
+        gates=tally.state,
+        **tally.model_dump(exclude={"share_gate", "mean_gate", "flagged_interval", "mean_interval"}),
+        flagged_low=flagged_low,
+        flagged_high=flagged_high,
+        max_flagged_share=rules.gates.max_flagged_share,
+        mean_low=mean_low,
+        mean_high=mean_high,
+        baseline_flagged_share=noise.rerun.flagged_share if noise else None,
+        paired_difference=noise.difference if noise else None,
+        mcnemar_p=noise.p_value if noise else None,
+        passing_slices=finding.passing_slices,
+        baseline_cost_per_call_usd=baseline.cost.per_call_usd,
+        challenger_cost_per_call_usd=challenger.cost.per_call_usd,
+        saving_share=finding.saving_share,
+        annual_savings_usd=finding.annual_savings_usd,
+        baseline_p50_ms=baseline.latency.p50_ms,
+        baseline_p95_ms=baseline.latency.p95_ms,
+        challenger_p50_ms=challenger.latency.p50_ms,
+        challenger_p95_ms=challenger.latency.p95_ms,
+        finding=finding.model_dump_json(),
+    )

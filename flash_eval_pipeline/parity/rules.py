@@ -1,0 +1,119 @@
+"""An operation's rules: all that could be bent after seeing results, gathered from contract and files."""
+
+from typing import Any
+from urllib.parse import urlsplit
+
+from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.core.contract.models import Price, Settings
+from flash_eval_pipeline.core.contract.operations import (
+    DEFAULT_THRESHOLDS,
+    USER_FUNCTION,
+    BaselineUsage,
+    Gates,
+    Operation,
+)
+from flash_eval_pipeline.core.hashing import fingerprint
+from flash_eval_pipeline.core.record import Record
+from flash_eval_pipeline.parity.aliases import read_aliases
+from flash_eval_pipeline.parity.scoring.rules import ScoringRules
+
+
+class ModelRules(Record):
+    """What one model is asked, where, and at which price."""
+
+    provider: str
+    model: str | None = None
+    address: str | None = None  # a base URL without credentials, or the file of recorded answers
+    prompt: str | None = None
+    settings: Settings = Settings()
+    price: Price | None = None
+
+    @property
+    def prompt_hash(self) -> str:
+        return fingerprint([self.settings.system, self.prompt])
+
+    @property
+    def request_hash(self) -> str:
+        return fingerprint(self.model_dump(mode="json", exclude_defaults=True, exclude={"price"}))
+
+
+class Rules(Record):
+    source: dict[str, Any]
+    scoring: ScoringRules
+    gates: Gates
+    slices: dict[str, dict[str, Any]] = {}
+    daily_volume: float | None = None
+    baseline: str
+    baseline_reruns: int
+    baseline_usage: BaselineUsage = BaselineUsage()
+    challengers: list[str]
+    models: dict[str, ModelRules]
+
+    @property
+    def hash(self) -> str:
+        return fingerprint(self.model_dump(mode="json", exclude_defaults=True))
+
+    @property
+    def asked(self) -> list[tuple[str, int]]:
+        """Each model that answers the golden set, with the number of its repeat."""
+        reruns = [(self.baseline, repeat) for repeat in range(self.baseline_reruns)]
+        return reruns + [(challenger, 0) for challenger in self.challengers]
+
+
+def rules_of(contract: Contract, name: str) -> Rules:
+    operation = contract.operation(name)
+    baseline, challengers = str(operation.baseline), operation.challengers or []
+    rules = Rules(
+        source=operation.source.model_dump(mode="json", exclude_defaults=True, exclude={"mongo": {"uri_env"}}),
+        scoring=_scoring_rules(contract, operation),
+        gates=operation.gates,
+        slices=operation.slices,
+        daily_volume=operation.daily_volume,
+        baseline=baseline,
+        baseline_reruns=contract.baseline_reruns,
+        baseline_usage=operation.baseline_usage,
+        challengers=challengers,
+        models={
+            key: _model_rules(contract, key, name, called=key != baseline or contract.baseline_reruns > 0)
+            for key in (baseline, *challengers)
+            if key in contract.models
+        },
+    )
+    # Through JSON, so that these equal the same rules read back from a lock or a stored run.
+    return Rules.model_validate_json(rules.model_dump_json())
+
+
+def _scoring_rules(contract: Contract, operation: Operation) -> ScoringRules:
+    functions = [name for name in (operation.scorer, operation.reader) if name and USER_FUNCTION.fullmatch(name)]
+    files = {name.rsplit(":", 1)[0] for name in functions}
+    default = DEFAULT_THRESHOLDS.get(operation.scorer, 1.0)
+    return ScoringRules(
+        **operation.model_dump(
+            include={"scorer", "reader", "plain_lists", "labels", "synonyms", "neutral_band", "overlap"}
+        ),
+        threshold=default if operation.threshold is None else operation.threshold,
+        aliases=read_aliases(contract.path(operation.aliases)) if operation.aliases else {},
+        code={file: contract.read_text(file) for file in sorted(files)},
+    )
+
+
+def _model_rules(contract: Contract, key: str, name: str, called: bool) -> ModelRules:
+    model, operation = contract.model(key), contract.operations[name]
+    known = ModelRules(provider=model.provider, model=model.model, price=model.price)
+    if not called:
+        return known
+    if model.provider == "recorded":
+        return known.model_copy(update={"address": model.path})
+    system = contract.system_prompt(operation.system or operation.settings.system)
+    return known.model_copy(
+        update={
+            "address": _without_credentials(model.base_url) if model.base_url else None,
+            "prompt": contract.read_text(model.prompts.get(name) or str(operation.prompt)),
+            "settings": model.settings.overlaid(operation.settings.model_copy(update={"system": system})),
+        }
+    )
+
+
+def _without_credentials(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"

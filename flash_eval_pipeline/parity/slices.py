@@ -1,0 +1,35 @@
+"""Declared slices: parts of the traffic that can be told apart before the call."""
+
+from collections.abc import Sequence
+
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.filters import compile_filter, filter_fields
+from flash_eval_pipeline.parity.golden.samples import Sample
+from flash_eval_pipeline.parity.rules import Rules
+from flash_eval_pipeline.storage.files import Row
+
+_ALWAYS_THERE = {"text_length", "article_count", "input_id", "input_text", "articles", "timestamp"}
+
+
+def slice_fields(rules: Rules) -> set[str]:
+    """The source fields that the slices name, beyond those that every sample has."""
+    return {name for condition in rules.slices.values() for name in filter_fields(condition)} - _ALWAYS_THERE
+
+
+def slice_members(rules: Rules, samples: Sequence[Sample]) -> dict[str, set[str]]:
+    """Each slice's sample ids."""
+    if not rules.slices:
+        return {}
+    rows = {sample.input_id: _known_before_the_call(sample) for sample in samples}
+    for field in slice_fields(rules):
+        if not any(row.has(field) for row in rows.values()):
+            raise FlashEvalError(
+                f"A slice names '{field}', which no sample has. Use text_length, article_count or a source field."
+            )
+    tests = {name: compile_filter(condition) for name, condition in rules.slices.items()}
+    return {name: {key for key, row in rows.items() if holds(row.structured)} for name, holds in tests.items()}
+
+
+def _known_before_the_call(sample: Sample) -> Row:
+    sizes = {"text_length": len(sample.input_text), "article_count": len(sample.articles)}
+    return Row(sample.fields() | sizes, f"sample {sample.input_id}")

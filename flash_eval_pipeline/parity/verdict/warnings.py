@@ -1,0 +1,86 @@
+"""What a decision does not depend on, but its reader must not miss."""
+
+import re
+from collections.abc import Mapping
+
+from flash_eval_pipeline.core.prices import PriceSchedule
+from flash_eval_pipeline.parity.verdict.cost import Cost
+from flash_eval_pipeline.parity.verdict.latency import Latency
+from flash_eval_pipeline.reporting.formats import count, percent
+
+_SMALLEST_CLASS = 5
+_FAR_FACTOR = 3
+_SNAPSHOT = re.compile(r"[-@](?:latest|v?\d{3,}(?:-\d+)*)$")
+
+
+def same_model(asked: str, served: str) -> bool:
+    """A dated snapshot of a name is that model; gemini-2.5-flash-lite is not gemini-2.5-flash."""
+    first, second = (name.casefold().rpartition("/")[2] for name in (asked, served))
+    return first == second or first.removesuffix("-latest") == _SNAPSHOT.sub("", second)
+
+
+def served_differently(key: str, asked: str | None, served: Mapping[str, int]) -> list[str]:
+    return [
+        f"'{key}' was asked for as {asked}, but {name} served {count(answers, 'answer')}."
+        for name, answers in served.items()
+        if asked and not same_model(asked, name)
+    ]
+
+
+def collapsed_classes(confusion: Mapping[str, Mapping[str, int]]) -> list[str]:
+    """A class that mostly fails can hide inside a decent total."""
+    sizes = {label: sum(answers.values()) for label, answers in confusion.items()}
+    agreed = {label: answers.get(label, 0) for label, answers in confusion.items()}
+    overall = sum(agreed.values()) / max(sum(sizes.values()), 1)
+    return [
+        f"Agreement on the class '{label}' collapses: {agreed[label]:,} of {size:,} "
+        f"({percent(agreed[label] / size)}), against {percent(overall)} overall."
+        for label, size in sizes.items()
+        if size >= _SMALLEST_CLASS and agreed[label] / size < min(0.5, overall - 0.2)
+    ]
+
+
+def doubtful_price(key: str, price: PriceSchedule | None) -> list[str]:
+    if price is None or price.listed is None:
+        return []
+    given, listed = price.periods[0].tiers[0], price.listed
+    pairs = (given.input, listed.input), (given.output, listed.output)
+    if all(max(pair) <= _FAR_FACTOR * min(pair) for pair in pairs):
+        return []
+    return [
+        f"The contract prices '{key}' at ${given.input:g} in and ${given.output:g} out, far from the listed "
+        f"${listed.input:g} and ${listed.output:g}. Prices are per million tokens."
+    ]
+
+
+def price_changes(key: str, price: PriceSchedule | None) -> list[str]:
+    return [
+        f"The price of '{key}' changes on {period.start} to ${period.tiers[0].input:g} in and "
+        f"${period.tiers[0].output:g} out per million tokens; the saving counts that."
+        for period in (price.periods[1:] if price else [])
+    ]
+
+
+def inflated_latency(key: str, latency: Latency) -> list[str]:
+    message = f"Flash Eval's own load inflated the latency of '{key}' by more than 10%, so it counts as unknown."
+    return [message] if latency.inflated else []
+
+
+def what_to_supply(key: str, is_baseline: bool, price: PriceSchedule | None, cost: Cost, latency: Latency) -> list[str]:
+    """Why a model's cost or latency is unknown, and the remedy."""
+
+    def remedy(fields: str) -> str:
+        if is_baseline:
+            return f"rerun it (`baseline_reruns`), map {fields} under `source.fields`, or give `baseline_usage`"
+        return f"its answers need {fields}"
+
+    missing = []
+    if price is None:
+        missing.append(f"The price of '{key}' is unknown: give `price` under its entry in `models`.")
+    if cost.origin is None:
+        missing.append(f"The token counts of '{key}' are unknown: {remedy('`input_tokens` and `output_tokens`')}.")
+    if latency.inflated:
+        missing.append(f"The latency of '{key}' is unknown: lower its `concurrency` and run on a new date.")
+    elif not latency.p95_ms:
+        missing.append(f"The latency of '{key}' is unknown: {remedy('`latency_ms`')}.")
+    return missing

@@ -1,0 +1,19 @@
+import os
+from unittest import mock
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile("quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("quick")
+
+_OUTSIDE = ("ANTHROPIC_", "DAGSTER_HOME", "FLASH_EVAL_", "GEMINI_", "GOOGLE_", "LANGFUSE_", "MONGODB_", "OPENAI_")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _without_the_developers_settings():
+    """No test may find a real key, database or Dagster instance in the environment."""
+    with mock.patch.dict(os.environ):
+        for name in [name for name in os.environ if name.startswith(_OUTSIDE)]:
+            del os.environ[name]
+        yield
