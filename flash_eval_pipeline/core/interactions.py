@@ -1,0 +1,82 @@
+"""One live call and what its user did about it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cache
+from typing import Any, Literal, get_args
+
+from flash_eval_pipeline.core.calls import Message, Stop, Usage
+
+# Each is reported by the application, `shown` too: an answer that was only generated was not shown.
+Event = Literal[
+    "shown",
+    "acknowledged",
+    "suppressed",
+    "action_proposed",
+    "action_confirmed",
+    "action_executed",
+    "action_undone",
+    "thumbs_up",
+    "thumbs_down",
+]
+EVENTS: tuple[Event, ...] = get_args(Event)
+
+
+@dataclass(slots=True, kw_only=True)
+class Interaction:
+    """None stands for unknown. Where text is not logged, `messages` is empty and `output` is None."""
+
+    trace_id: str
+    time: datetime  # when the call began, in UTC
+    user_id: str | None
+    surface: str
+    model: str  # the one that answered, or failed last: the contract's key, or as an imported file names it
+    experiment_id: str | None = None
+    arm: str | None = None  # the model that the experiment assigned, even where another answered
+    weights: dict[str, float] | None = None  # the experiment's at the time; None for an imported row
+    fallback: bool = False  # the surface's fallback model was called
+    imported: bool = False
+    topic: str | None = None
+    messages: tuple[Message, ...] = ()
+    output: str | None = None
+    context: Any = None  # text, or any JSON
+    preferences: Any = None  # the same
+    stop: Stop | None = None
+    error: str | None = None  # why no answer came
+    served_model: str | None = None
+    usage: Usage | None = None
+    cost_usd: float | None = None
+    latency_ms: float | None = None  # the caller's wait for the answer, retries and fallback included
+    model_latency_ms: float | None = None  # the answering attempt alone
+    events: tuple[Event, ...] = ()  # each at most once, in the order of EVENTS
+    user_reply: str | None = None  # several replies are joined by line breaks, oldest first
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the prompt and a complete answer are both here."""
+        return bool(self.messages and self.output) and self.stop in (None, "complete")
+
+    def without_text(self) -> "Interaction":
+        cause = self.error and self.error.partition(': "')[0]  # a server's own words may quote the prompt
+        return replace(self, messages=(), output=None, context=None, preferences=None, user_reply=None, error=cause)
+
+
+@dataclass(slots=True, kw_only=True)
+class Feedback:
+    """What was reported about an interaction after it was logged."""
+
+    trace_id: str
+    time: datetime
+    events: tuple[Event, ...] = ()
+    user_reply: str | None = None
+
+
+def in_order(events: Iterable[Event]) -> tuple[Event, ...]:
+    """Each once. Equal results are one object, which matters when a million are held."""
+    return _in_order(frozenset(events))
+
+
+@cache
+def _in_order(events: frozenset[Event]) -> tuple[Event, ...]:
+    return tuple(event for event in EVENTS if event in events)

@@ -1,0 +1,155 @@
+"""Interactions from a user's file into the log: all of them or none, and each only once."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from flash_eval_pipeline.core import clock
+from flash_eval_pipeline.core.calls import Message
+from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.core.errors import FlashEvalError, suggest
+from flash_eval_pipeline.core.hashing import canonical_json
+from flash_eval_pipeline.core.interactions import EVENTS, Event, Feedback, Interaction, in_order
+from flash_eval_pipeline.storage.atomic import exclusive
+from flash_eval_pipeline.storage.files import Row, read_rows
+from flash_eval_pipeline.storage.interactions import read_interactions
+from flash_eval_pipeline.storage.interactions.erasures import Erased
+from flash_eval_pipeline.storage.interactions.log import calls_log, feedback_log, folder_of
+
+_COLUMNS = ("trace_id", "time", "user_id", "surface", "model", "events")
+_EVENT_NAME = re.compile(r"[^\s,;|\[\]{}'\"]+")
+
+
+@dataclass
+class Imported:
+    """How many of a file's rows met each fate."""
+
+    added: int = 0
+    updated: int = 0  # known already, with new events or a new reply
+    unchanged: int = 0
+    erased: int = 0  # of a user who has been erased since
+    without_text: int = 0  # among the added
+
+
+class _Known(NamedTuple):
+    """Enough of a stored interaction to recognise it, so that a million fit in memory."""
+
+    imported: bool
+    facts: int
+    text: int | None
+    events: tuple[Event, ...]
+    user_reply: str | None
+
+
+def import_file(contract: Contract, path: Path) -> Imported:
+    output, counts = contract.output_dir, Imported()
+    with exclusive(folder_of(output), "traffic"):
+        erased = Erased(output)
+        known = {each.trace_id: _known(each, each.imported) for each in read_interactions(contract)}
+        with feedback_log(output).batch() as add_feedback, calls_log(output).batch() as add_call:
+            for row in read_rows(path, columns=_COLUMNS):
+                interaction = _interaction(row)
+                interaction = interaction if contract.log_text else interaction.without_text()
+                if erased.covers(interaction):
+                    counts.erased += 1
+                elif stored := known.get(interaction.trace_id):
+                    known[interaction.trace_id] = merged = _merged(stored, interaction, row, add_feedback)
+                    counts.updated += merged != stored
+                    counts.unchanged += merged == stored
+                else:
+                    add_call(interaction)
+                    known[interaction.trace_id] = _known(interaction, imported=True)
+                    counts.added += 1
+                    counts.without_text += not interaction.is_whole
+    if counts == Imported():
+        raise FlashEvalError(f"{path.name} has no rows. Export it again.")
+    return counts
+
+
+def _known(each: Interaction, imported: bool) -> _Known:
+    """The application's copy of a live call has its own clock and names, so only user and surface must agree."""
+    facts: tuple[object, ...] = (each.user_id, each.surface)
+    text = None
+    if imported:
+        figures = [None if value is None else f"{value:.6g}" for value in (each.cost_usd, each.latency_ms)]
+        facts += (each.time.replace(microsecond=0), each.model, each.experiment_id, each.arm, each.topic, *figures)
+        if each.output is not None:
+            text = hash(" ".join(each.output.split()))
+    return _Known(imported, hash(facts), text, each.events, each.user_reply)
+
+
+def _merged(stored: _Known, again: Interaction, row: Row, add: Callable[[Feedback], object]) -> _Known:
+    given = _known(again, stored.imported)
+    if given.facts != stored.facts or len({given.text, stored.text} - {None}) > 1:
+        raise FlashEvalError(
+            f"{row.where}: the trace_id '{again.trace_id}' is used already, by an interaction with other content. "
+            "Only `events` and `user_reply` can be added later: give this row an id of its own, or remove it."
+        )
+    events = tuple(event for event in again.events if event not in stored.events)
+    reply = None if f"\n{again.user_reply}\n" in f"\n{stored.user_reply}\n" else again.user_reply
+    if not (events or reply):
+        return stored
+    add(Feedback(trace_id=again.trace_id, time=clock.now(), events=events, user_reply=reply))
+    replies = "\n".join(filter(None, [stored.user_reply, reply])) or None
+    return stored._replace(events=in_order(stored.events + events), user_reply=replies)
+
+
+def _interaction(row: Row) -> Interaction:
+    model, experiment = _given(row, "model", row.identifier), row.identifier("experiment_id")
+    interaction = Interaction(
+        trace_id=_given(row, "trace_id", row.identifier),
+        time=_given(row, "time", row.moment),
+        user_id=row.identifier("user_id"),
+        surface=_given(row, "surface", row.identifier),
+        model=model,
+        imported=True,
+        topic=row.identifier("topic"),
+        messages=_messages(row),
+        output=row.text("output"),
+        context=row.structured("context"),
+        preferences=row.structured("preferences"),
+        cost_usd=_amount(row, "cost_usd"),
+        latency_ms=_amount(row, "latency_ms"),
+        events=_events(row),
+        user_reply=row.text("user_reply"),
+    )
+    if not experiment:
+        return interaction
+    arm = row.identifier("arm") or model
+    return replace(interaction, experiment_id=experiment, arm=arm, fallback=arm != model)
+
+
+def _given(row: Row, field: str, read: Callable[[str], Any]) -> Any:
+    if (value := read(field)) is None:
+        raise FlashEvalError(f"{row.where}, field '{field}': it is empty. Fill it in, or remove the row.")
+    return value
+
+
+def _amount(row: Row, field: str) -> float | None:
+    if (value := row.number(field)) is not None and value < 0:
+        raise FlashEvalError(f"{row.where}, field '{field}': {value:g} is below zero. Leave it empty if unknown.")
+    return value
+
+
+def _events(row: Row) -> tuple[Event, ...]:
+    """From a list, or from a cell such as `shown, acknowledged`."""
+    cell = row.structured("events")
+    items = [cell] if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")) else row.items("events")
+    names: list[Any] = []
+    for item in items:
+        names += _EVENT_NAME.findall(item.lower()) if isinstance(item, str) else [canonical_json(item)]
+    for name in names:
+        if name not in EVENTS:
+            raise FlashEvalError(f"{row.where}, field 'events': '{name[:60]}' is not an event. {suggest(name, EVENTS)}")
+    return in_order(names)
+
+
+def _messages(row: Row) -> tuple[Message, ...]:
+    if not (turns := row.items("messages")):
+        prompt = row.text("prompt")
+        return (Message(role="user", content=prompt),) if prompt else ()
+    if not all(isinstance(t, dict) and all(isinstance(t.get(key), str) for key in ("role", "content")) for t in turns):
+        raise FlashEvalError(f"{row.where}, field 'messages': give a list of objects with `role` and `content` text.")
+    return tuple(Message(role=turn["role"], content=turn["content"]) for turn in turns)

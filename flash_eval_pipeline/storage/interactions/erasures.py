@@ -1,0 +1,40 @@
+"""The record of who was erased, which keeps a later import from bringing them back."""
+
+from datetime import datetime
+from pathlib import Path
+
+from flash_eval_pipeline.core.hashing import fingerprint
+from flash_eval_pipeline.core.interactions import Interaction
+from flash_eval_pipeline.core.record import Record
+from flash_eval_pipeline.storage.interactions.log import folder_of
+from flash_eval_pipeline.storage.ledger import Ledger
+
+
+class Erasure(Record):
+    user_hash: str
+    time: datetime
+    trace_ids: list[str]
+    still_held_in: list[str]
+
+
+def erasure_ledger(output: Path) -> Ledger[Erasure]:
+    return Ledger(folder_of(output) / "erasures.jsonl", Erasure)
+
+
+def user_hash(user_id: str) -> str:
+    return fingerprint(user_id)
+
+
+class Erased:
+    """What erasures cover: all that a user did until then. What they do afterwards is logged as usual."""
+
+    def __init__(self, output: Path) -> None:
+        erasures = erasure_ledger(output).read()
+        self._until = {erasure.user_hash: erasure.time for erasure in erasures}
+        self.trace_ids = {trace_id for erasure in erasures for trace_id in erasure.trace_ids}
+
+    def covers(self, interaction: Interaction) -> bool:
+        if not (self._until and interaction.user_id):
+            return False
+        until = self._until.get(user_hash(interaction.user_id))
+        return until is not None and (interaction.time <= until or interaction.trace_id in self.trace_ids)

@@ -1,0 +1,154 @@
+"""Append-only JSON Lines that many processes add to without a lock.
+
+Each process has files of its own, so one that is killed can leave no more than half a line at the end of its
+file, which readers pass over. Erasing overwrites a line with spaces where it stands, which disturbs no writer.
+"""
+
+import json
+import os
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, fields, is_dataclass
+from datetime import datetime
+from functools import cache
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from flash_eval_pipeline.core import clock
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.interactions import Feedback, Interaction
+from flash_eval_pipeline.storage.atomic import replacing
+
+FORMAT_VERSION = 1
+Entry = TypeVar("Entry", Interaction, Feedback)
+
+_OPENING = b'{"format_version":%d,' % FORMAT_VERSION
+
+
+class Log(Generic[Entry]):
+    def __init__(self, folder: Path, entry_type: type[Entry]) -> None:
+        self.folder = folder
+        self._codec: TypeAdapter[Entry] = _codec(entry_type)
+        self._defaults = {field.name: field.default for field in fields(entry_type)}
+        self._written: str | None = None
+
+    def append(self, entry: Entry) -> None:
+        """The line reaches the operating system at once, which is enough to outlive the process.
+
+        No handle is kept, so a fork has nothing to share, and old files can be removed at any time.
+        """
+        line = self._line(entry)
+        path = f"{self.folder}/{clock.today()}-{_writer_name(os.getpid())}.jsonl"
+        try:
+            file = open(path, "ab", buffering=0)  # noqa: PTH123, SIM115 (on the path of every live call)
+        except FileNotFoundError:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            file = Path(path).open("ab", buffering=0)  # noqa: SIM115
+        with file:
+            if file.write(line) < len(line):
+                _writer_name.cache_clear()  # half a line must stay the last of its file
+                raise OSError(f"{path} cannot grow: the disk may be full")
+        self._written = path
+
+    def sync(self) -> None:
+        """Make what was appended outlive a power cut too."""
+        if self._written:
+            with Path(self._written).open("ab") as file:
+                os.fsync(file.fileno())
+
+    @contextmanager
+    def batch(self) -> Iterator[Callable[[Entry], object]]:
+        """Yield a function that adds an entry. All appear together when the block ends, or none does."""
+        path = self.folder / f"{clock.today()}-import-{uuid.uuid4().hex[:12]}.jsonl"
+        with replacing(path) as scratch, scratch.open("wb") as file:
+            yield lambda entry: file.write(self._line(entry))
+        if not path.stat().st_size:
+            path.unlink()
+
+    def files(self) -> list[Path]:
+        return sorted(self.folder.glob("*.jsonl"))
+
+    def read(self) -> Iterator[Entry]:
+        for path in self.files():
+            with path.open("rb") as file:
+                for number, line in enumerate(file, 1):
+                    if not line.endswith(b"\n"):
+                        break
+                    if not _is_erased(line):
+                        yield self._entry(line, path, number)
+
+    def erase(self, matches: Callable[[bytes], bool]) -> None:
+        """Blank the lines that match, half-written ones included. Hold the lock that imports take."""
+        for abandoned in self.folder.glob(".*.tmp"):
+            abandoned.unlink()
+        for path in self.files():
+            with path.open("rb") as lines, path.open("rb+") as file:
+                start = 0
+                for line in lines:
+                    if not line.isspace() and (_is_erased(line) or matches(line)):
+                        file.seek(start)
+                        file.write(b" " * len(line.removesuffix(b"\n")))
+                    start += len(line)
+                file.flush()
+                os.fsync(file.fileno())
+
+    def _line(self, entry: Entry) -> bytes:
+        values = {name: value for name, usual in self._defaults.items() if (value := getattr(entry, name)) != usual}
+        line = _OPENING + encoded(values)[1:] + b"\n"
+        self._codec.validate_json(line)  # what cannot be read back must not get in
+        return line
+
+    def _entry(self, line: bytes, path: Path, number: int) -> Entry:
+        if line.startswith(_OPENING):
+            try:
+                return self._codec.validate_json(line)
+            except ValidationError:
+                pass
+        elif line.startswith(b'{"format_version":'):
+            raise FlashEvalError(f"{path} line {number} was written by a newer Flash Eval. Upgrade.")
+        raise FlashEvalError(f"{path} line {number} is damaged. Restore the file from a backup, or delete that line.")
+
+
+def folder_of(output: Path) -> Path:
+    return output / "traffic"
+
+
+def calls_log(output: Path) -> Log[Interaction]:
+    return Log(folder_of(output) / "calls", Interaction)
+
+
+def feedback_log(output: Path) -> Log[Feedback]:
+    return Log(folder_of(output) / "feedback", Feedback)
+
+
+def encoded(value: object) -> bytes:
+    """A value as it stands in a line."""
+    return _ENCODER.encode(value).encode(errors="replace")  # half an emoji is a Python string, but not UTF-8
+
+
+def _is_erased(line: bytes) -> bool:
+    """Also true of a line that is being blanked at this moment, or whose blanking was interrupted."""
+    return line.startswith(b" ") or line.endswith(b" \n") or line.isspace()
+
+
+@cache
+def _writer_name(pid: int) -> str:
+    """Random as well, since machines and containers that share a folder reuse process ids."""
+    return f"{pid}-{uuid.uuid4().hex[:8]}"
+
+
+@cache
+def _codec(entry_type: type[Any]) -> TypeAdapter[Any]:
+    return TypeAdapter(entry_type)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return asdict(value) if is_dataclass(value) and not isinstance(value, type) else str(value)
+
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_plain)
