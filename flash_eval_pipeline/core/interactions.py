@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import GetPydanticSchema
 
 from flash_eval_pipeline.core.calls import Message, Stop, Usage
 
@@ -22,6 +24,9 @@ Event = Literal[
 ]
 EVENTS: tuple[Event, ...] = get_args(Event)
 
+# Before Python 3.12 pydantic cannot look inside the standard library's TypedDict.
+_Message = Annotated[Message, GetPydanticSchema(lambda _, handler: handler(dict[str, str]))]
+
 
 @dataclass(slots=True, kw_only=True)
 class Interaction:
@@ -38,7 +43,7 @@ class Interaction:
     fallback: bool = False  # the surface's fallback model was called
     imported: bool = False
     topic: str | None = None
-    messages: tuple[Message, ...] = ()
+    messages: tuple[_Message, ...] = ()
     output: str | None = None
     context: Any = None  # text, or any JSON
     preferences: Any = None  # the same
