@@ -44,6 +44,16 @@ class PricePeriod(Record):
     def rates_for(self, prompt_tokens: float) -> Rates:
         return next((t for t in reversed(self.tiers) if prompt_tokens > t.above_tokens), self.tiers[0])
 
+    def call_cost_usd(self, usage: Usage) -> float:
+        """One call's cost, in floating point: quick enough for every call. Decisions use `cost_usd`."""
+        rates = self.rates_for(usage.prompt_tokens)
+        return (
+            rates.input * usage.input_tokens
+            + rates.output * usage.output_tokens
+            + rates.cache_read * usage.cache_read_tokens
+            + rates.cache_write * usage.cache_write_tokens
+        ) / _MILLION
+
     def cost_usd(self, usages: Iterable[Usage]) -> Fraction:
         """The exact total for these calls."""
         totals: dict[Rates, list[int]] = {tier: [0, 0, 0, 0] for tier in self.tiers}

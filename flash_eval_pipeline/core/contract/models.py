@@ -1,6 +1,8 @@
 """The contract's `models` section."""
 
+import re
 from typing import Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
@@ -40,6 +42,18 @@ def _given(settings: Settings) -> list[str]:
     return [name for name in Settings.model_fields if getattr(settings, name) is not None]
 
 
+def address_problem(address: str) -> str | None:
+    try:
+        url = urlsplit(address)
+        if "@" in url.netloc or url.query:
+            return "an address takes no password or query; give secrets by `api_key_env` or `headers_env`"
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0 and not re.search(r"\s", address):
+            return None
+    except ValueError:
+        pass
+    return "write the address in full, such as http://127.0.0.1:8000/v1"
+
+
 class Model(Settings):
     """One model at one address, or a file of its recorded answers."""
 
@@ -66,4 +80,9 @@ class Model(Settings):
         needed = "path" if self.provider == "recorded" else "model"
         if getattr(self, needed) is None:
             raise ValueError(f"provider '{self.provider}' needs `{needed}`")
+        if self.base_url is not None and (problem := address_problem(self.base_url)):
+            raise ValueError(f"`base_url`: {problem}")
+        for header in self.headers_env:
+            if not re.fullmatch(r"[\w-]+", header, re.ASCII):
+                raise ValueError(f"`headers_env`: '{header}' is not a header's name")
         return self
