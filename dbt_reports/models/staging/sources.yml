@@ -1,0 +1,10 @@
+sources:
+  - name: parity
+    description: The five parity assets, loaded from Parquet just before dbt runs.
+    schema: main
+    tables:
+      - name: golden_set
+      - name: model_outputs
+      - name: sample_scores
+      - name: operation_gates
+      - name: decision_records

@@ -1,0 +1,14 @@
+{{ config(meta={'dagster': {'ref': {'name': 'spend'}}}) }}
+
+-- A challenger that paid for its own answers paid for at least as many as the gates count.
+with paying as (
+    select distinct run_date, operation, model
+    from {{ ref('stg_answers') }}
+    where paid_on = run_date
+)
+
+select run_date, operation, model
+from (select *, challenger as model from {{ source('parity', 'operation_gates') }}) as gates
+join paying using (run_date, operation, model)
+left join {{ ref('spend') }} as mart using (run_date, operation, model)
+where coalesce(mart.paid_calls, 0) < gates.samples - gates.unanswered

@@ -1,0 +1,7 @@
+"""Every table that the warehouse and `flash-eval query` offer. Importing this does not import Dagster."""
+
+from flash_eval_pipeline.feedback import tables as feedback
+from flash_eval_pipeline.pairwise import tables as pairwise
+from flash_eval_pipeline.parity import tables as parity
+
+PUBLISHED = (*parity.PUBLISHED, *pairwise.PUBLISHED, *feedback.PUBLISHED)

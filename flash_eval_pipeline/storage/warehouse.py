@@ -1,0 +1,127 @@
+"""`warehouse.duckdb`: the published tables, loaded from Parquet into a fresh file that then replaces the last."""
+
+import glob
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.storage.atomic import exclusive
+from flash_eval_pipeline.storage.tables import FORMAT_VERSION, Published, read_header
+
+
+def warehouse_path(output: Path) -> Path:
+    return output / "warehouse.duckdb"
+
+
+def staging_path(output: Path) -> Path:
+    """Always the same, or dbt would parse its project anew for each build."""
+    return output / ".warehouse" / warehouse_path(output).name
+
+
+def connect(path: Path | str = ":memory:") -> duckdb.DuckDBPyConnection:
+    connection = duckdb.connect(path, config={"autoinstall_known_extensions": False})
+    connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false")
+    return connection
+
+
+@contextmanager
+def rebuilding(output: Path, tables: Sequence[Published]) -> Iterator[Path]:
+    """Yield a new database that holds `tables`. It becomes the warehouse if the block ends without an error."""
+    staging, warehouse = staging_path(output), warehouse_path(output)
+    with exclusive(output, "warehouse"):
+        staging.parent.mkdir(exist_ok=True)
+        staging.unlink(missing_ok=True)
+        _log_of(staging).unlink(missing_ok=True)
+        with connect(staging) as connection:
+            for published in tables:
+                _load(connection, output, published)
+        yield staging
+        with connect(staging) as connection:
+            connection.execute("checkpoint")
+        # A log left by someone who wrote to the old file would be replayed onto the new one.
+        _log_of(warehouse).unlink(missing_ok=True)
+        staging.replace(warehouse)
+
+
+def row_counts(database: Path) -> dict[str, int]:
+    with connect(database) as connection:
+        names = [name for (name,) in connection.execute("show tables").fetchall()]
+        return {name: connection.execute(f"select count(*) from {quoted(name)}").fetchall()[0][0] for name in names}
+
+
+def stored_files(output: Path, published: Published) -> list[Path]:
+    pattern = published.table.path(Path(), dict.fromkeys(published.keys, "*"))
+    return sorted(output.glob(str(pattern)))
+
+
+def select_stored(connection: duckdb.DuckDBPyConnection, published: Published, files: Sequence[Path]) -> str:
+    """SQL for a table's rows, partition keys first, with the same columns and types whether or not there are any."""
+    schema = published.table.schema
+    empty = connection.from_arrow(schema.empty_table())
+    keys = [key for key in published.keys if key not in schema.names]
+    types = {key: "DATE" if key.endswith("date") else "VARCHAR" for key in keys}
+    types |= dict(zip(empty.columns, map(str, empty.types), strict=True)) | dict(published.sql_types)
+
+    def value(name: str) -> str:
+        if not files:
+            return "null"
+        if name not in keys:
+            return quoted(name)
+        # Not DuckDB's own hive partitioning, which also takes keys from folders above the output folder.
+        depth = len(published.keys) - published.keys.index(name) + 1
+        return f"substr(parse_path(_file)[-{depth}], {len(name) + 2})"
+
+    columns = ", ".join(f"cast({value(name)} as {kind}) as {quoted(name)}" for name, kind in types.items())
+    source = f"from read_parquet({_listed(files)}, filename = '_file', hive_partitioning = false)"
+    return f"select {columns} {source if files else 'limit 0'}"
+
+
+@contextmanager
+def naming_damage(files: Sequence[Path]) -> Iterator[None]:
+    """DuckDB's complaint about a stored file, in our words."""
+    try:
+        yield
+    except duckdb.Error as error:
+        for file in files:
+            read_header(file)
+        raise FlashEvalError(str(error)) from None
+
+
+def refuse_newer(connection: duckdb.DuckDBPyConnection, files: Sequence[Path]) -> None:
+    """Many times quicker than reading each header in Python, which is left to word the refusal."""
+    if files:
+        newer = connection.execute(
+            f"select file_name from parquet_kv_metadata({_listed(files)}) "
+            "where key = 'flash_eval' and (decode(value) ->> 'format_version')::int > ?",
+            [FORMAT_VERSION],
+        )
+        for (file,) in newer.fetchall():
+            read_header(Path(file))
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def _load(connection: duckdb.DuckDBPyConnection, output: Path, published: Published) -> None:
+    name, files = published.table.name, stored_files(output, published)
+    with naming_damage(files):
+        refuse_newer(connection, files)
+        connection.execute(f"create table {quoted(name)} as {select_stored(connection, published, files)}")
+    for column in published.indexed:
+        connection.execute(f"create index {quoted(f'{name}_{column}')} on {quoted(name)} ({quoted(column)})")
+
+
+def _listed(files: Sequence[Path]) -> str:
+    return f"[{', '.join(literal(glob.escape(str(file))) for file in files)}]"
+
+
+def _log_of(database: Path) -> Path:
+    return database.with_name(f"{database.name}.wal")
