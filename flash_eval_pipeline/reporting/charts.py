@@ -1,0 +1,172 @@
+"""Charts as inline SVG for `reporting.html` pages. Each gives None where it has nothing to show.
+
+    chart = estimates_chart([Estimate("flash", 0.58, (0.49, 0.67))], Axis("Win rate", share), [Reference("even", 0.5)])
+
+and in the template: `{{ parts.figure("Win rate", chart, "A caption.") }}`.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from itertools import cycle
+
+import numpy as np
+from markupsafe import Markup
+
+from flash_eval_pipeline.reporting import formats
+from flash_eval_pipeline.reporting.plot import XY, Plot, Ruler, Tone, measured, named
+
+_NAME_CHARS = 18
+_BINS = 36
+_LINE_TONES: tuple[Tone, ...] = ("accent", "warn", "good", "bad")
+
+
+def share(value: float) -> str:
+    return f"{100 * value:.1f}".removesuffix(".0") + "%"
+
+
+def plain(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str
+    show: Callable[[float], str] = plain
+
+
+@dataclass(frozen=True)
+class Estimate:
+    name: str
+    value: float | None  # None is drawn as the word "unknown"
+    interval: XY | None = None
+    tone: Tone = "accent"
+
+    @property
+    def reach(self) -> list[float]:
+        return [] if self.value is None else [self.value, *(self.interval or ())]
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A dashed line with a name, such as a gate."""
+
+    name: str
+    value: float
+
+
+def estimates_chart(estimates: Sequence[Estimate], axis: Axis, references: Sequence[Reference] = ()) -> Markup | None:
+    """A row for each estimate: a dot on its interval, against upright reference lines."""
+    values = [value for each in estimates for value in each.reach]
+    if not values:
+        return None
+    rows = _rows([each.name for each in estimates])
+    plot = Plot(_ruler(values, axis, references), named(rows))
+    for reference in references:
+        plot.line([(reference.value, 0), (reference.value, 100)], "muted", "reference")
+        plot.text((reference.value, 100), reference.name, "muted", (0, -5))
+    for row, each in zip(rows, estimates, strict=True):
+        if each.value is None:
+            plot.text((plot.x.low, row), formats.UNKNOWN, "muted", (4, 4))
+            continue
+        if each.interval:
+            plot.line([(end, row) for end in each.interval], each.tone, "interval")
+        plot.dots([(each.value, row)], each.tone)
+        plot.text((each.value, row), axis.show(each.value), each.tone)
+    return plot.svg(120 + 44 * len(rows), axis.name, "rows")
+
+
+def scatter_chart(
+    points: Sequence[tuple[float, Estimate]], x: Axis, y: Axis, references: Sequence[Reference] = ()
+) -> Markup | None:
+    """A named dot for each (x, estimate of y), against level reference lines."""
+    known = [(place, each.value, each) for place, each in points if each.value is not None]
+    if not known:
+        return None
+    heights = [value for *_, each in known for value in each.reach]
+    plot = Plot(_ruler([1.1 * place for place, *_ in known], x), _ruler(heights, y, references))
+    _level_lines(plot, references)
+    for place, _, each in known:
+        if each.interval:
+            plot.line([(place, end) for end in each.interval], each.tone, "interval")
+    for place, value, each in known:
+        plot.dots([(place, value)], each.tone)
+    _name_points(plot, [((place, value), each.name, each.tone) for place, value, each in known])
+    return plot.svg(290, f"{y.name} against {x.name}")
+
+
+def distributions_chart(groups: Mapping[str, Sequence[float]], axis: Axis, muted: str | None = None) -> Markup | None:
+    """A histogram for each group, with its median as a dot on a line to its 95th percentile.
+
+    The axis ends near the highest 99th percentile, and the last bar holds all that lies beyond.
+    """
+    known = {name: values for name, values in groups.items() if len(values)}
+    if not known:
+        return None
+    rows, step = _rows(list(known)), 100 / len(known)
+    plot = Plot(_ruler([float(np.percentile(values, 99)) for values in known.values()], axis), named(rows))
+    for row, (name, values) in zip(rows, known.items(), strict=True):
+        tone: Tone = "muted" if name == muted else "accent"
+        counts, edges = np.histogram(np.minimum(values, plot.x.high), _BINS, (plot.x.low, plot.x.high))
+        floor = row - 0.25 * step
+        tops = [floor, *np.repeat(floor + 0.65 * step * counts / counts.max(), 2).tolist(), floor]
+        plot.line(list(zip(np.repeat(edges, 2).tolist(), tops, strict=True)), tone, "area")
+        median, high = np.percentile(values, [50, 95]).tolist()
+        plot.line([(median, floor), (high, floor)], tone, "interval")
+        plot.dots([(median, floor)], tone, 5)
+    return plot.svg(120 + 56 * len(rows), axis.name, "rows")
+
+
+def trend_chart(
+    lines: Mapping[str, Mapping[date, float]],
+    axis: Axis,
+    references: Sequence[Reference] = (),
+    muted: str | None = None,
+) -> Markup | None:
+    """A line for each name over dates. It takes two dates."""
+    days = sorted({day for line in lines.values() for day in line})
+    if len(days) < 2:
+        return None
+
+    def place(day: date) -> float:
+        return 100 * ((day - days[0]) / (days[-1] - days[0]))
+
+    halfway = days[0] + (days[-1] - days[0]) / 2
+    names = {place(day): f"{day:%b} {day.day}" for day in (days[0], halfway, days[-1])}
+    values = [value for line in lines.values() for value in line.values()]
+    plot, ends, tones = Plot(named(names), _ruler(values, axis, references)), [], cycle(_LINE_TONES)
+    _level_lines(plot, references)
+    for name, line in lines.items():
+        if points := [(place(day), line[day]) for day in sorted(line)]:
+            tone = "muted" if name == muted else next(tones)
+            plot.line(points, tone)
+            plot.dots(points, tone, 4)
+            ends.append((points[-1], name, tone))
+    _name_points(plot, ends)
+    return plot.svg(270, f"{axis.name} by date")
+
+
+def _rows(names: Sequence[str]) -> dict[float, str]:
+    return {100 - 100 * (row + 0.55) / len(names): formats.excerpt(name, _NAME_CHARS) for row, name in enumerate(names)}
+
+
+def _ruler(values: Sequence[float], axis: Axis, references: Sequence[Reference] = ()) -> Ruler:
+    return measured([*values, *(each.value for each in references)], axis.show, axis.name)
+
+
+def _level_lines(plot: Plot, references: Sequence[Reference]) -> None:
+    for each in references:
+        plot.line([(plot.x.low, each.value), (plot.x.high, each.value)], "muted", "reference")
+        plot.text((plot.x.low, each.value), each.name, "muted", (4, -5))
+
+
+def _name_points(plot: Plot, points: Sequence[tuple[XY, str, Tone]]) -> None:
+    """Beside each point, lifted clear of the names already placed."""
+    taken: list[XY] = []
+    for (x, y), name, tone in sorted(points, key=lambda each: each[0][1]):
+        across, up = plot.x.project(x, 0, 1), plot.y.project(y, 0, 160)
+        lifted = max([up, *(height + 14 for place, height in taken if abs(place - across) < 0.25)])
+        taken.append((across, lifted))
+        left = across > 0.7
+        shift = (-9 if left else 9, -7 - (lifted - up))
+        plot.text((x, y), formats.excerpt(name, _NAME_CHARS), tone, shift, "end" if left else "start")

@@ -1,0 +1,68 @@
+"""Self-contained HTML pages in which every value is escaped, on one shell with one stylesheet and one script.
+
+A page is a template in its package's `templates` folder:
+
+    {% extends "page.html.j2" %}
+    {% import "parts.html.j2" as parts %}
+    {% block title %}Shown in the tab{% endblock %}
+    {% block nav %}<a href="#part">Part</a>{% endblock %}
+    {% block main %}...{% endblock %}
+
+`page.css` has the classes, `parts.html.j2` the macros, and `page.js` the behaviour, which is asked for by `data-`
+attributes. The content security policy lets no other script run and nothing load.
+"""
+
+import base64
+import hashlib
+import re
+from functools import cache
+from importlib.resources import files
+
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from flash_eval_pipeline.reporting.markdown import FILTERS
+
+_PACKAGE = "flash_eval_pipeline.reporting"
+
+
+def render_page(package: str, template: str, **values: object) -> str:
+    """Render `template` from the `templates` folder of `package`. It has the filters of the Markdown templates."""
+    return _environment(package).get_template(template).render(values)
+
+
+def content_policy() -> str:
+    digest = base64.b64encode(hashlib.sha256(_asset("page.js").encode()).digest()).decode()
+    return (
+        f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; img-src data:; "
+        "form-action 'self'; base-uri 'none'"
+    )
+
+
+def sentence(text: str) -> Markup:
+    """Escaped, except that a `key` or a `flash-eval command` becomes code."""
+    return Markup(re.sub(r"`([\w .:/-]+)`", r"<code>\1</code>", str(escape(text))))
+
+
+def clipped(text: str, length: int) -> str:
+    """With its line breaks, and saying so where it is cut."""
+    return text if len(text) <= length else f"{text[:length]}… [{len(text) - length:,} more characters]"
+
+
+@cache
+def _asset(name: str) -> Markup:
+    return Markup((files(_PACKAGE) / "templates" / name).read_text(encoding="utf-8"))
+
+
+@cache
+def _environment(package: str) -> Environment:
+    environment = Environment(
+        loader=ChoiceLoader([PackageLoader(package), PackageLoader(_PACKAGE)]),
+        undefined=StrictUndefined,
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(FILTERS, sentence=sentence, clipped=clipped)
+    environment.globals.update(asset=_asset, content_policy=content_policy)
+    return environment
