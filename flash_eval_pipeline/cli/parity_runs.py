@@ -9,10 +9,10 @@ from flash_eval_pipeline.cli.shell import print_json, tell
 from flash_eval_pipeline.cli.terminal import nearby, print_table
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.contract import Contract
-from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.errors import FlashEvalError, suggest
 from flash_eval_pipeline.parity.locking import admit
 from flash_eval_pipeline.parity.records.documents import report_path
-from flash_eval_pipeline.parity.records.dossier import Filed, alerts, filed_record
+from flash_eval_pipeline.parity.records.dossier import Filed, alerts, filed_record, filed_records
 from flash_eval_pipeline.parity.records.summary import figures, result_entries
 from flash_eval_pipeline.parity.rehearsal import rehearse_baseline
 from flash_eval_pipeline.parity.results import Results
@@ -41,6 +41,14 @@ def chosen_date(contract: Contract, operations: Sequence[str], given: date | Non
             f"to today, {clock.today()} (UTC)."
         )
     return day
+
+
+def chosen_records(contract: Contract, day: date | None, operations: Sequence[str] | None) -> list[Filed]:
+    records = {each.results.partition.operation: each for each in filed_records(contract.output_dir, day)}
+    for name in operations or ():
+        if name not in records:
+            raise FlashEvalError(f"This run has no finished record for '{name}'. {suggest(name, records)}")
+    return [record for name, record in records.items() if not operations or name in operations]
 
 
 def run_parity(

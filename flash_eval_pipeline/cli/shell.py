@@ -22,7 +22,7 @@ class Exit(IntEnum):
     FAIL_ON = 3
 
 
-def _parse_date(text: str) -> date:
+def parse_date(text: str) -> date:
     try:
         return date.fromisoformat(text)
     except ValueError:
@@ -30,7 +30,7 @@ def _parse_date(text: str) -> date:
 
 
 def date_option(name: str, help: str) -> Any:
-    return typer.Option(name, parser=_parse_date, metavar="DATE", help=help)
+    return typer.Option(name, parser=parse_date, metavar="DATE", help=help)
 
 
 ContractOption = Annotated[

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 _FIGURE = re.compile(r"[-+$]*\d[\d,.]*%?|unknown")
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
 _STYLES = {"SWAP": "bold green", "STAY": "bold red", "CONDITIONAL": "bold yellow"}
 
 
@@ -28,6 +28,10 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title:
         console.print(Text(title, style="bold"))
     console.print(table)
     console.print()
+
+
+def print_text(text: str) -> None:
+    print("\n".join(_CONTROL.sub(" ", line) for line in text.split("\n")))
 
 
 def nearby(path: Path) -> Path:

@@ -1,11 +1,17 @@
 """How a stored table presents itself in the Dagster UI."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
 from flash_eval_pipeline.storage.tables import Stored, Table
+
+# What an asset returns. With checks, Dagster accepts only the bare class, while mypy wants its parameter.
+if TYPE_CHECKING:
+    Materialized = dg.MaterializeResult[None]
+else:
+    Materialized = dg.MaterializeResult
 
 
 def described(table: Table[Any]) -> dict[str, Any]:

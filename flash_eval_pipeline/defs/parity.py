@@ -10,7 +10,7 @@ import dagster as dg
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.defs import parity_checks as checks
 from flash_eval_pipeline.defs import parity_metadata as shown
-from flash_eval_pipeline.defs.metadata import described, stored_metadata
+from flash_eval_pipeline.defs.metadata import Materialized, described, stored_metadata
 from flash_eval_pipeline.defs.partitions import parity_partitions, partition_of
 from flash_eval_pipeline.defs.resources import Project
 from flash_eval_pipeline.defs.tracing import trace_parity
@@ -55,7 +55,7 @@ def parity_definitions(contract: Contract) -> dg.Definitions:
         }
 
     @dg.asset(**stage(GOLDEN_SET))
-    def golden_set(context: dg.AssetExecutionContext, project: Project) -> dg.MaterializeResult[None]:
+    def golden_set(context: dg.AssetExecutionContext, project: Project) -> Materialized:
         with _stages(context, project) as stages:
             stored = stages.golden_set()
         return _result(stages, GOLDEN_SET, stored, shown.of_golden_set(stored), checks.check_samples(stored.rows))
@@ -63,7 +63,7 @@ def parity_definitions(contract: Contract) -> dg.Definitions:
     @dg.asset(**stage(MODEL_OUTPUTS))
     def model_outputs(
         context: dg.AssetExecutionContext, project: Project, config: CallsConfig
-    ) -> dg.MaterializeResult[None]:
+    ) -> Materialized:
         permission = Permission(config.backfill, date.fromisoformat(config.reuse) if config.reuse else None)
         with _stages(context, project) as stages:
             stored = stages.model_outputs(permission)
@@ -71,13 +71,13 @@ def parity_definitions(contract: Contract) -> dg.Definitions:
         return _result(stages, MODEL_OUTPUTS, stored, shown.of_model_outputs(stored), checked)
 
     @dg.asset(**stage(SAMPLE_SCORES))
-    def sample_scores(context: dg.AssetExecutionContext, project: Project) -> dg.MaterializeResult[None]:
+    def sample_scores(context: dg.AssetExecutionContext, project: Project) -> Materialized:
         with _stages(context, project) as stages:
             stored = stages.sample_scores()
         return _result(stages, SAMPLE_SCORES, stored, shown.of_sample_scores(stored), checks.check_scores(stored.rows))
 
     @dg.asset(**stage(OPERATION_GATES))
-    def operation_gates(context: dg.AssetExecutionContext, project: Project) -> dg.MaterializeResult[None]:
+    def operation_gates(context: dg.AssetExecutionContext, project: Project) -> Materialized:
         with _stages(context, project) as stages:
             stored = stages.operation_gates()
         return _result(
@@ -87,7 +87,7 @@ def parity_definitions(contract: Contract) -> dg.Definitions:
     @dg.asset(**stage(DECISION_RECORDS))
     def decision_records(
         context: dg.AssetExecutionContext, project: Project, config: RecordConfig
-    ) -> dg.MaterializeResult[None]:
+    ) -> Materialized:
         with _stages(context, project) as stages:
             stored = stages.decision_records()
             if config.refresh_reports:
@@ -112,7 +112,7 @@ def _result(
     stored: Stored[Any],
     metadata: dict[str, Any],
     checked: Sequence[dg.AssetCheckResult] = (),
-) -> dg.MaterializeResult[None]:
+) -> Materialized:
     return dg.MaterializeResult(
         metadata=metadata | stored_metadata(stored, stages.partition.path(table)),
         data_version=dg.DataVersion(stored.rows[0].record_hash if table is DECISION_RECORDS else stored.hash),

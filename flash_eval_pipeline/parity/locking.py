@@ -38,8 +38,7 @@ def admit(
         lock = read_lock(contract)
         _refuse([change for name in operations for change in rule_changes(lock, name, rules_of(contract, name))])
         setups = [prepare(contract, lock, name, drawing) for name in operations]
-        remedy = f" --golden {drawing.file}" if drawing.file else ""
-        _refuse([change for setup in setups for change in golden_changes(lock, setup)], remedy)
+        _refuse([change for setup in setups for change in golden_changes(lock, setup)], drawing)
         for setup in setups:
             check(setup)
         _store(contract, lock, setups, _lost_lock(contract, lock, setups))
@@ -63,6 +62,17 @@ def amend(contract: Contract, operations: Sequence[str], drawing: Drawing, reaso
         amendments = [_amendment(reason, changed)] if changed else []
         _store(contract, lock, setups, _lost_lock(contract, lock, setups) + amendments)
     return changed
+
+
+def freeze_for_review(contract: Contract, operations: Sequence[str], drawing: Drawing) -> list[Setup]:
+    """Freeze the golden sets that are not locked yet, without locking them."""
+    with exclusive(contract.folder, "contract"):
+        lock = read_lock(contract)
+        setups = [prepare(contract, lock, name, drawing) for name in operations]
+        _refuse([change for setup in setups for change in golden_changes(lock, setup)], drawing)
+        for setup in setups:
+            freeze(contract, setup.operation, setup.golden)
+    return setups
 
 
 def locked_rules(contract: Contract, operation: str) -> tuple[Rules, str]:
@@ -114,8 +124,10 @@ def golden_changes(lock: Lock, setup: Setup) -> list[str]:
     ]
 
 
-def _refuse(changed: list[str], options: str = "") -> None:
+def _refuse(changed: list[str], drawing: Drawing | None = None) -> None:
     if changed:
+        options = " --redraw" if drawing and drawing.anew else ""
+        options += f" --golden {drawing.file}" if drawing and drawing.file else ""
         more = [f"and {len(changed) - _CHANGES_SHOWN} more"] if len(changed) > _CHANGES_SHOWN else []
         raise FlashEvalError(
             "The rules differ from contract.lock:\n"

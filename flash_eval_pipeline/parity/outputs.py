@@ -1,10 +1,11 @@
 """From the engine's replies to the rows of `model_outputs`, and from those to `sample_scores`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from fractions import Fraction
 
-from flash_eval_pipeline.core.calls import Call, NoAnswer, Reply, Usage
+from flash_eval_pipeline.core.calls import Answer, Call, NoAnswer, Reply, Usage
+from flash_eval_pipeline.core.contract.models import Settings
 from flash_eval_pipeline.core.prices import PriceSchedule
 from flash_eval_pipeline.parity.golden.profile import stored_reading
 from flash_eval_pipeline.parity.golden.samples import Sample
@@ -27,6 +28,23 @@ def output_rows(
         _output(call, reply, prices.get(call.model), None if rules.models[call.model].prompt is None else paid_on)
         for call, reply in zip(calls, replies, strict=True)
     ]
+
+
+def answers_in(outputs: Sequence[Output]) -> Iterator[tuple[Call, Answer]]:
+    """The reverse, for the calls that were answered; the prompts are not kept."""
+    for row in outputs:
+        if row.output is not None and row.stop:
+            answer = Answer(
+                row.output,
+                row.stop,
+                row.stop_reason,
+                row.served_model,
+                row.usage,
+                row.cost_usd,
+                row.latency_ms,
+                row.lag_ms or 0.0,
+            )
+            yield Call(row.model, row.input_id, (), Settings(), row.repeat), answer
 
 
 def call_cost(usage: Usage | None, price: PriceSchedule | None) -> float | None:

@@ -12,7 +12,7 @@ def _safe_name(name: str) -> str:
 
 
 def _variable_name(name: str) -> str:
-    if not name.isidentifier():
+    if not name.isidentifier() or (len(name) > 24 and not name.isupper() and not name.islower()):
         raise ValueError("give the name of an environment variable here, never the secret itself")
     return name
 

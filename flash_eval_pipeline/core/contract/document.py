@@ -1,5 +1,6 @@
 """The whole contract, and the checks that span its sections."""
 
+import os
 from collections.abc import Collection
 from datetime import date
 from pathlib import Path
@@ -25,7 +26,7 @@ class Contract(AutomationKeys, LiveKeys, TrainingKeys):
 
     id: Name = "EVAL-001"
     start_date: date = Field(date(2026, 1, 1), description="The first run date.")
-    output: str = "data"
+    output: str = Field("data", min_length=1)
     baseline: Name | None = None
     challengers: list[Name] = []
     baseline_reruns: NonNegativeInt = Field(1, le=20)
@@ -53,7 +54,7 @@ class Contract(AutomationKeys, LiveKeys, TrainingKeys):
         return self.path(self.output)
 
     def path(self, relative: str) -> Path:
-        return self.folder / Path(relative).expanduser()
+        return self.folder / os.path.expanduser(relative)  # noqa: PTH111  # Path's raises on an unknown ~user
 
     def read_text(self, relative: str) -> str:
         """A text file that the contract names, such as a prompt."""
@@ -81,9 +82,7 @@ class Contract(AutomationKeys, LiveKeys, TrainingKeys):
     def operation(self, name: str) -> Operation:
         """The named operation, with what it leaves out filled in from the contract's top level."""
         if name not in self.operations:
-            raise FlashEvalError(
-                f"{self.file.name} has no operation '{name}'. {suggest(name, self.operations)}"
-            )
+            raise FlashEvalError(f"{self.file.name} has no operation '{name}'. {suggest(name, self.operations)}")
         own = self.operations[name]
         return own.model_copy(
             update={
@@ -98,6 +97,8 @@ class Contract(AutomationKeys, LiveKeys, TrainingKeys):
     def _names_resolve(self) -> Self:
         if not (self.operations or self.surfaces):
             raise ValueError("there is nothing to evaluate: add `operations` or `surfaces`")
+        if len({name.casefold() for name in self.operations}) < len(self.operations):
+            raise ValueError("two operations have names that differ only in letter case; rename one")
         for name in self.operations:
             self._check_operation(name)
         for key, model in self.models.items():

@@ -9,7 +9,7 @@ import pandas as pd
 
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.contract import Contract
-from flash_eval_pipeline.core.contract.sources import Source
+from flash_eval_pipeline.core.contract.sources import FieldMap, Source
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.parity.golden.pool import DUPLICATE, Pool
 from flash_eval_pipeline.parity.golden.samples import GoldenSet, Manifest
@@ -34,7 +34,9 @@ def extract(
     """Draw a golden set, or fetch the one with these `ids` again. Nothing is written."""
     if not source.places:
         raise FlashEvalError(f"{contract.file.name}: {operation} has no source. Give `source.path` or `source.mongo`.")
-    names = source.fields
+    # A default that the contract merely spells out does not make an optional field required.
+    names = FieldMap(**source.fields.model_dump(exclude_defaults=True))
+    source = source.model_copy(update={"fields": names})
     columns = [names.id, names.text, names.baseline]
     extraction = read_source(contract, source, until=until, operation=operation, columns=columns, ids=ids)
     with closing(Pool(source, Scorer(rules.scoring), sorted(fields))) as pool:

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from statistics import median_low
+from typing import Any
 
 from flash_eval_pipeline.core.errors import FlashEvalError
-from flash_eval_pipeline.parity.golden.samples import Sample
+from flash_eval_pipeline.parity.golden.samples import GoldenSet, Sample
 from flash_eval_pipeline.parity.rules import Rules
 from flash_eval_pipeline.parity.scoring.readers import Reading, Unreadable, band_label
 from flash_eval_pipeline.parity.scoring.scorer import Scorer
@@ -24,9 +26,17 @@ def stored_reading(sample: Sample, scorer: Scorer) -> Reading:
         ) from None
 
 
-def commonest_answers(samples: Sequence[Sample], most: int = 5) -> list[tuple[str, int]]:
-    """One answer that dominates may be the application's fallback, not the model's."""
-    return Counter(excerpt(sample.haiku_output, 60) for sample in samples).most_common(most)
+def describe(golden: GoldenSet) -> dict[str, Any]:
+    lengths = [len(sample.input_text) for sample in golden.samples]
+    # An answer that dominates may be the application's fallback, not the model's.
+    commonest = Counter(sample.haiku_output for sample in golden.samples).most_common(5)
+    return {
+        "hash": golden.hash,
+        "samples": len(lengths),
+        **golden.manifest.model_dump(mode="json", exclude={"source"}),
+        "text_length": {"min": min(lengths), "median": median_low(lengths), "max": max(lengths)},
+        "commonest_answers": [(excerpt(answer, 60), times) for answer, times in commonest],
+    }
 
 
 def review_stored_answers(operation: str, samples: Sequence[Sample], rules: Rules) -> list[str]:

@@ -7,6 +7,7 @@ from datetime import date, datetime
 from pathlib import Path
 
 from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.record import Record
 from flash_eval_pipeline.core.version import VERSION
@@ -129,6 +130,10 @@ def filed_records(output: Path, run_date: date | None) -> list[Filed]:
         if partition.header(DECISION_RECORDS).meta["inputs"]
         == {stage.name: partition.header(stage).hash for stage in STAGES[:-1]}
     ]
+    if not records:
+        raise FlashEvalError(
+            f"The run of {run_date or 'the latest date'} is unfinished. Finish it with `flash-eval run`."
+        )
     return sorted(records, key=lambda record: record.dossier.record_id)
 
 

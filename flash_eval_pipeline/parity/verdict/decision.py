@@ -143,4 +143,5 @@ def _could_turn(tally: Tally, what: str) -> str:
 
 def _unsettled(tally: Tally) -> str:
     more = f" About {tally.samples_needed:,} samples would settle it." if tally.samples_needed else ""
-    return f"The pass is not settled (95% interval {percent_range(tally.flagged_interval)}), and `require_settled` is set.{more}"
+    interval = percent_range(tally.flagged_interval)
+    return f"The pass is not settled (95% interval {interval}), and `require_settled` is set.{more}"

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=contract.schema.json
 # Can Gemini Flash or Flash-Lite stand in for Claude Haiku?
 # Paths are relative to this file. Keys and the database address go in .env beside it, never here.
 id: EVAL-001

@@ -1,0 +1,174 @@
+"""`verify`, `explain`, `diff` and `approve`: working with stored results."""
+
+import getpass
+from dataclasses import asdict
+from datetime import date
+from typing import Annotated, Any
+
+import typer
+
+from flash_eval_pipeline.cli.shell import (
+    ContractOption,
+    Exit,
+    JsonOption,
+    OperationsOption,
+    OutputOption,
+    StoredDateOption,
+    open_contract,
+    parse_date,
+    print_json,
+)
+from flash_eval_pipeline.cli.terminal import nearby, print_text
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.hashing import short
+from flash_eval_pipeline.reporting import formats
+
+app = typer.Typer()
+
+
+@app.command()
+def verify(
+    run_date: StoredDateOption = None,
+    contract_file: ContractOption = None,
+    output: OutputOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Recompute a stored run offline, and name the first difference."""
+    from flash_eval_pipeline.parity.audit.verify import verify_run
+
+    day, audits = verify_run(open_contract(contract_file, output), run_date)
+    verified = not any(audit.difference for audit in audits)
+    if as_json:
+        print_json({"run_date": day, "verified": verified, "operations": [asdict(audit) for audit in audits]})
+    else:
+        for audit in audits:
+            found = f"DIFFERS at {audit.stage}: {audit.difference}" if audit.difference else "all five stages match"
+            print_text(f"{audit.operation}: {found}")
+        print_text(f"The run of {day} {'is verified' if verified else 'fails its audit'}.")
+    raise typer.Exit(0 if verified else Exit.UNDECIDED)
+
+
+@app.command()
+def explain(
+    input_id: Annotated[str, typer.Argument(metavar="INPUT_ID", help="A sample's production trace id.")],
+    operations: OperationsOption = None,
+    run_date: StoredDateOption = None,
+    contract_file: ContractOption = None,
+    output: OutputOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Follow one sample from its source to the verdict."""
+    from flash_eval_pipeline.cli.parity_runs import chosen_records
+    from flash_eval_pipeline.parity.audit.explain import explain_sample
+
+    records = chosen_records(open_contract(contract_file, output), run_date, operations)
+    trails = explain_sample(records, input_id)
+    if as_json:
+        return print_json({"run_date": records[0].results.partition.run_date, "operations": trails})
+    print_text("\n\n".join(_told(trail) for trail in trails))
+
+
+def _told(trail: dict[str, Any]) -> str:
+    sample = trail["sample"]
+    lines = [
+        f"{trail['operation']}: {sample['input_id']}",
+        _fact("Source", f"{trail['source']['location']}, {sample['timestamp'] or 'no timestamp'}"),
+        _fact("Frozen", f"on {trail['frozen_at']:%Y-%m-%d} in golden set {short(trail['golden_hash'])}"),
+        _fact("Slices", ", ".join(trail["slices"])),
+        _fact("Input", sample["input_text"]),
+        _fact("Stored", sample["haiku_output"]),
+    ]
+    for answer in trail["answers"]:
+        verdict = answer["verdict"]
+        flag = "flagged" if answer["flagged"] else "not flagged"
+        lines += [
+            f"  {answer['model']}{'' if verdict else ' (the baseline, rerun)'}",
+            _fact("Prompt", answer["prompt"], 4),
+            _fact("Answer", answer["output"], 4),
+            _fact("Call", answer["output"] is not None and _call(answer), 4),
+            _fact("Outcome", ": ".join(filter(None, (answer["outcome"], answer["reason"]))), 4),
+            *(_fact(name.title(), ", ".join(answer[name]), 4) for name in ("missed", "extra", "tags")),
+            _fact("Score", answer["score"] is not None and f"{answer['score']:.1f}, {flag}", 4),
+            _fact("Verdict", verdict and f"{verdict['decision'] or 'none'}. {verdict['reasons'][0]}", 4),
+        ]
+    return "\n".join(filter(None, [*lines, _fact("Record", trail["record"])]))
+
+
+def _call(answer: dict[str, Any]) -> str:
+    return (
+        f"served by {answer['served_model'] or 'an unnamed model'}, cost {formats.usd(answer['cost_usd'])}, "
+        f"latency in ms {formats.number(answer['latency_ms'], 0)}"
+    )
+
+
+def _fact(name: str, text: Any, indent: int = 2) -> str:
+    return f"{' ' * indent}{name:<{13 - indent}}{formats.excerpt(text, 400)}" if text else ""
+
+
+@app.command()
+def diff(
+    dates: Annotated[
+        list[str] | None, typer.Argument(metavar="[EARLIER] [LATER]", help="Run dates. Default: the latest two.")
+    ] = None,
+    contract_file: ContractOption = None,
+    output: OutputOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Compare two run dates: inputs, rules, prices, served models and results."""
+    from flash_eval_pipeline.parity.audit.diff import diff_runs
+    from flash_eval_pipeline.parity.records.dossier import filed_records
+    from flash_eval_pipeline.parity.tables import stored_dates
+
+    folder = open_contract(contract_file, output).output_dir
+    days: list[date] = [parse_date(text) for text in dates or ()]
+    if len(days) < 2:
+        days += stored_dates(folder)[len(days) - 2 :]
+    if len(set(days)) != 2:
+        raise FlashEvalError("diff needs two stored run dates, such as: flash-eval diff 2026-12-01 2026-12-08")
+    found = diff_runs(*([record.results for record in filed_records(folder, day)] for day in days))
+    if as_json:
+        return print_json({"earlier": days[0], "later": days[1], "operations": [asdict(each) for each in found]})
+    print_text(f"From {days[0]} to {days[1]}")
+    for each in found:
+        print_text(f"\n{each.operation}")
+        for topic, lines in list(asdict(each).items())[1:]:
+            for index, line in enumerate(lines or ["no change"]):
+                print_text(f"  {'' if index else topic.title():<9}{line}")
+
+
+@app.command()
+def approve(
+    operations: OperationsOption = None,
+    by: Annotated[str | None, typer.Option("--by", metavar="NAME", help="Who signs. Default: your login.")] = None,
+    run_date: StoredDateOption = None,
+    contract_file: ContractOption = None,
+    output: OutputOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Sign a run's records. One whose results change later is a draft again."""
+    from flash_eval_pipeline.cli.parity_runs import chosen_records, refresh_records
+    from flash_eval_pipeline.parity.audit.verify import verify_run
+    from flash_eval_pipeline.parity.people import signoff
+    from flash_eval_pipeline.parity.records.dossier import compile_dossier
+
+    contract = open_contract(contract_file, output)
+    records = chosen_records(contract, run_date, operations)
+    partitions = [record.results.partition for record in records]
+    for audit in verify_run(contract, partitions[0].run_date)[1]:
+        if audit.difference and audit.operation in (partition.operation for partition in partitions):
+            raise FlashEvalError(f"{audit.operation} fails its audit, so it cannot be signed: {audit.difference}")
+    if any(compile_dossier(contract, each.results).record_hash != each.dossier.record_hash for each in records):
+        refresh_records(contract, partitions)
+        raise FlashEvalError("The records lacked the latest labels or tags, and were rewritten. Read them, then sign.")
+    approvals = [
+        signoff.approve(
+            contract, partition.operation, partition.run_date, record.dossier.record_hash, by or getpass.getuser()
+        )
+        for partition, record in zip(partitions, records, strict=True)
+    ]
+    refresh_records(contract, partitions)
+    if as_json:
+        return print_json({"approvals": [approval.model_dump(mode="json") for approval in approvals]})
+    for approval, record in zip(approvals, records, strict=True):
+        path = nearby(contract.output_dir / record.dossier.path)
+        print_text(f"{approval.by} approved {path} (hash {short(approval.record_hash)}).")

@@ -1,0 +1,140 @@
+"""`plan` and `export`: the calls of a run, before and after."""
+
+from dataclasses import asdict
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from flash_eval_pipeline.cli.shell import (
+    ContractOption,
+    GoldenOption,
+    JsonOption,
+    OperationsOption,
+    OutputOption,
+    StoredDateOption,
+    date_option,
+    open_contract,
+    print_json,
+    tell,
+)
+from flash_eval_pipeline.cli.terminal import nearby, print_table, print_text
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.reporting import formats
+
+if TYPE_CHECKING:
+    from flash_eval_pipeline.parity.setup import Setup
+
+app = typer.Typer()
+
+
+@app.command()
+def plan(
+    operations: OperationsOption = None,
+    prompt: Annotated[
+        str | None, typer.Option("--prompt", metavar="INPUT_ID", help="Show this sample's exact prompts, or `first`.")
+    ] = None,
+    golden: GoldenOption = None,
+    run_date: Annotated[date | None, date_option("--date", "The run date. Default: today (UTC).")] = None,
+    contract_file: ContractOption = None,
+    output: OutputOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show what `run` would call and cost, and what is stored already. Nothing is called or written."""
+    from flash_eval_pipeline.cli.parity_runs import chosen_date, chosen_operations
+    from flash_eval_pipeline.gateway.engine import plan_calls
+    from flash_eval_pipeline.parity.lock import read_lock
+    from flash_eval_pipeline.parity.locking import golden_changes, rule_changes
+    from flash_eval_pipeline.parity.setup import Drawing, prepare
+    from flash_eval_pipeline.parity.spending import scope_of
+    from flash_eval_pipeline.parity.tables import Partition
+
+    contract = open_contract(contract_file, output)
+    names, lock = chosen_operations(contract, operations), read_lock(contract)
+    day = chosen_date(contract, names, run_date, resume=True)
+    setups = [prepare(contract, lock, name, Drawing(day, golden)) for name in names]
+    plans = [
+        {"operation": setup.operation, **asdict(each)}
+        for setup in setups
+        for each in plan_calls(contract, scope_of(Partition(contract.output_dir, day, setup.operation)), setup.calls)
+    ]
+    totals = {key: _total([each[key] for each in plans]) for key in _SUMMED}
+    prompts = _prompts(setups, prompt) if prompt else []
+    unamended = [c for s in setups for c in rule_changes(lock, s.operation, s.rules) + golden_changes(lock, s)]
+    for change in unamended:
+        tell(f"Warning: a run would be refused until this is amended: {change}")
+    if as_json:
+        extra = {"budget_usd": contract.budget_usd, "prompts": prompts, "needs_amendment": unamended}
+        return print_json({"run_date": day, **totals, "models": plans, **extra})
+    for each in prompts:
+        system = f"[system]\n{each['system']}\n[user]\n" if each["system"] else ""
+        print_text(f"--- {each['operation']}, {each['model']}, sample {each['input_id']}\n{system}{each['prompt']}\n")
+    print_table(
+        ["Operation", "Model", "Calls", "Stored", "To make", "Estimated cost", "At most"],
+        [
+            (
+                each["operation"],
+                each["model"],
+                *((formats.usd if "usd" in key else "{:,}".format)(each[key]) for key in _SUMMED),
+            )
+            for each in [*plans, {"operation": "Total", "model": "", **totals}]
+        ],
+        f"The run of {day}" + ("" if contract.budget_usd is None else f", budget {formats.usd(contract.budget_usd)}"),
+    )
+
+
+_SUMMED = ("calls", "stored", "to_make", "estimated_cost_usd", "max_cost_usd")
+
+
+def _total(values: list[Any]) -> Any:
+    return None if None in values else sum(values)
+
+
+def _prompts(setups: list["Setup"], input_id: str) -> list[dict[str, Any]]:
+    found = [
+        {"operation": setup.operation, "model": call.model, "input_id": call.input_id}
+        | {"system": call.settings.system, "prompt": call.messages[0]["content"]}
+        for setup in setups
+        for call in setup.calls
+        if call.input_id == (setup.golden.samples[0].input_id if input_id == "first" else input_id)
+        and call.messages
+        and call.repeat == 0
+    ]
+    if not found:
+        raise FlashEvalError(
+            f"No prompt would be sent for '{input_id}': it is not in a golden set, or every answer is recorded. "
+            "Try --prompt first."
+        )
+    return found
+
+
+@app.command()
+def export(
+    out: Annotated[Path, typer.Option("--out", metavar="DIR", help="One <model>.jsonl for each model goes here.")],
+    operations: OperationsOption = None,
+    run_date: StoredDateOption = None,
+    contract_file: ContractOption = None,
+    output: OutputOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write a run's answers in the format that `provider: recorded` reads."""
+    from flash_eval_pipeline.cli.parity_runs import chosen_records
+    from flash_eval_pipeline.gateway.providers.recorded import write_recorded
+    from flash_eval_pipeline.parity.outputs import answers_in
+
+    records = chosen_records(open_contract(contract_file, output), run_date, operations)
+    answers = [
+        (record.results.partition.operation, call, answer)
+        for record in records
+        for call, answer in answers_in(record.results.outputs)
+    ]
+    files = {call.model: out.absolute() / f"{call.model}.jsonl" for _, call, _ in answers}
+    for file in files.values():
+        if file.exists():
+            raise FlashEvalError(f"{nearby(file)} exists already. Name another folder, or remove it.")
+    for model, file in files.items():
+        write_recorded(file, (row for row in answers if row[1].model == model))
+    if as_json:
+        return print_json({"answers": len(answers), "files": files})
+    print_text(f"Wrote {formats.count(len(answers), 'answer')} to {', '.join(str(nearby(f)) for f in files.values())}.")

@@ -1,0 +1,118 @@
+"""What `doctor` checks. It uses the code that a run uses, so the two cannot disagree."""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from flash_eval_pipeline.cli.scaffold import starter_prompts
+from flash_eval_pipeline.core import clock
+from flash_eval_pipeline.core.calls import Call, Message, NoAnswer
+from flash_eval_pipeline.core.contract import Contract, load_contract
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.gateway.engine import Scope, answer_calls, check_ready
+from flash_eval_pipeline.gateway.pricing import price_schedule
+from flash_eval_pipeline.parity.lock import read_lock
+from flash_eval_pipeline.parity.locking import golden_changes, rule_changes
+from flash_eval_pipeline.parity.prompts import prompt_fields
+from flash_eval_pipeline.parity.rules import rules_of
+from flash_eval_pipeline.parity.setup import Drawing, prepare
+from flash_eval_pipeline.parity.verdict import warnings
+from flash_eval_pipeline.reporting import formats
+
+
+@dataclass(frozen=True)
+class Remark:
+    level: Literal["ok", "warning", "problem"]
+    subject: str
+    message: str  # with the fix, unless all is well
+
+
+def check_up(contract_file: Path | None, golden: Path | None, call: bool) -> Iterator[Remark]:
+    try:
+        contract = load_contract(contract_file)
+    except FlashEvalError as error:
+        yield Remark("problem", "contract", str(error))
+        return
+    yield Remark("ok", "contract", f"{contract.file.name} is valid.")
+    for name in contract.operations:
+        yield from _caught(name, _operation(contract, name, golden))
+    with tempfile.TemporaryDirectory() as scratch:
+        # An empty journal: a stored answer would hide a missing key.
+        fresh = contract.model_copy(update={"output": scratch})
+        for key in contract.models:
+            yield from _caught(key, _price(contract, key))
+            if key in _called_models(contract):
+                yield from _caught(key, _access(fresh, key, call))
+
+
+def _caught(subject: str, remarks: Iterator[Remark]) -> Iterator[Remark]:
+    try:
+        yield from remarks
+    except FlashEvalError as error:
+        yield Remark("problem", subject, str(error))
+
+
+def _operation(contract: Contract, name: str, golden: Path | None) -> Iterator[Remark]:
+    lock, rules = read_lock(contract), rules_of(contract, name)
+    prompt_fields(name, rules)
+    if any(model.prompt in starter_prompts() for model in rules.models.values()):
+        yield Remark("warning", name, "It still uses a starter prompt. Replace that with production's own.")
+    setup = prepare(contract, lock, name, Drawing(clock.today(), golden))
+    recorded = [call for call in setup.calls if not call.messages]
+    check_ready(contract, _scope(name), recorded)
+    manifest, size = setup.golden.manifest, len(setup.golden.samples)
+    rows = formats.count(manifest.source_rows, "row")
+    yield Remark("ok", name, f"{formats.count(size, 'sample')} of {rows} in {manifest.query.location}; prompts render.")
+    for change in rule_changes(lock, name, rules) + golden_changes(lock, setup):
+        yield Remark("problem", name, f"{change} differs from the lock. Undo it, or `flash-eval lock --amend REASON`.")
+    if size < rules.gates.min_samples:
+        fix = "Widen `source.days` or `source.filter`, or raise `source.sample_size`."
+        yield Remark("problem", name, f"A decision needs {rules.gates.min_samples} samples. {fix}")
+    for reason, count in manifest.left_out.items():
+        yield Remark("warning", name, f"Left out, {reason}: {count:,}. If that is many, check `source.fields`.")
+    if not (rules.daily_volume or manifest.daily_volume):
+        yield Remark("warning", name, "The annual saving will be unknown. Set `daily_volume` on the operation.")
+    yield from (Remark("warning", name, warning) for warning in setup.warnings)
+
+
+def _price(contract: Contract, key: str) -> Iterator[Remark]:
+    price = price_schedule(contract.models[key], clock.today())
+    if price is None:
+        fix = f"Add `price: {{input: ..., output: ...}}` to models.{key}, in USD per million tokens."
+        yield Remark("warning", key, f"No price is known, so no saving can be claimed. {fix}")
+        return
+    rates = price.periods[0].tiers[0]
+    yield Remark("ok", key, f"${rates.input:g} in and ${rates.output:g} out per million tokens ({price.origin}).")
+    yield from (Remark("warning", key, warning) for warning in warnings.doubtful_price(key, price))
+    yield from (Remark("ok", key, change) for change in warnings.price_changes(key, price))
+
+
+def _called_models(contract: Contract) -> set[str]:
+    """All that are not recorded, except a baseline that is named only for its price."""
+    operations = [contract.operation(name) for name in contract.operations]
+    unused = set() if contract.baseline_reruns else {operation.baseline for operation in operations}
+    unused -= {key for operation in operations for key in operation.challengers or ()}
+    unused -= {surface.model for surface in contract.surfaces.values()}
+    return {key for key, model in contract.models.items() if model.provider != "recorded"} - unused
+
+
+def _access(contract: Contract, key: str, call: bool) -> Iterator[Remark]:
+    model = contract.model(key)
+    calls = [Call(key, "doctor", (Message(role="user", content="Reply with the word OK."),), model.settings)]
+    check_ready(contract, _scope("doctor"), calls)
+    if not call:
+        yield Remark("ok", key, "Its key and settings are in place; --call tries them.")
+        return
+    (reply,) = answer_calls(contract, _scope("doctor"), calls)
+    if isinstance(reply, NoAnswer):
+        yield Remark("problem", key, reply.reason)
+        return
+    yield Remark("ok", key, f"It answered in {formats.number(reply.latency_ms, 0)} ms.")
+    for warning in warnings.served_differently(key, model.model, {reply.served_model: 1} if reply.served_model else {}):
+        yield Remark("warning", key, f"{warning} If that is not meant, change `model`.")
+
+
+def _scope(step: str) -> Scope:
+    return Scope("run", clock.today().isoformat(), step, clock.today())

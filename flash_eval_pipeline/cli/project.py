@@ -1,0 +1,94 @@
+"""`demo`, `init`, `doctor` and `schema`: getting a project started."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flash_eval_pipeline.cli.shell import (
+    ContractOption,
+    Exit,
+    GoldenOption,
+    JsonOption,
+    open_contract,
+    print_json,
+    tell,
+)
+from flash_eval_pipeline.cli.terminal import print_table, print_text
+from flash_eval_pipeline.core import clock
+
+app = typer.Typer()
+
+
+@app.command()
+def demo(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where the demo project goes.")] = Path("demo"),
+    as_json: JsonOption = False,
+) -> None:
+    """Run the bundled example, with no key and no network."""
+    from flash_eval_pipeline.cli import parity_runs
+    from flash_eval_pipeline.cli.scaffold import make_demo
+    from flash_eval_pipeline.parity.spending import Permission
+
+    make_demo(folder)
+    tell("Replaying answers recorded from small open models (SmolLM2) on model-written news. Prices are examples.")
+    contract = open_contract(folder / "contract.yaml", folder / "data")
+    records = parity_runs.run_parity(contract, list(contract.operations), clock.today(), None, Permission())
+    parity_runs.show_results(records, as_json)
+    tell(f"Next: flash-eval ui --contract {folder / 'contract.yaml'}, or start your own with flash-eval init DIR.")
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the new project goes.")],
+    export: Annotated[
+        Path | None, typer.Option("--from", metavar="FILE", help="Propose the source and operations from this export.")
+    ] = None,
+) -> None:
+    """Make a new project: a contract, starter prompts and an alias table."""
+    from flash_eval_pipeline.cli.scaffold import make_starter
+    from flash_eval_pipeline.parity.proposal import propose
+
+    proposal = propose(export) if export else None
+    make_starter(folder, export, proposal)
+    if proposal:
+        print_table(["Part of a sample", "Field"], proposal.fields.items(), "Proposed; check it in contract.yaml")
+        rows = [(name, op["scorer"], op["source"]["fields"]["baseline"]) for name, op in proposal.operations.items()]
+        print_table(["Operation", "Scorer", "Stored answer"], rows)
+        if proposal.has_html:
+            print_text("The text holds HTML. If production removes it before the call, set `strip_html: true`.\n")
+    print_text(
+        f"Made {folder / 'contract.yaml'}. Next, in that folder:\n"
+        "  1. Name your models and source in contract.yaml, and put production's prompts in prompts/.\n"
+        "  2. Copy .env.example to .env and fill it in.\n"
+        "  3. flash-eval doctor, then freeze, plan and run."
+    )
+
+
+@app.command()
+def doctor(
+    call: Annotated[bool, typer.Option("--call", help="Also make one tiny paid call to each model.")] = False,
+    golden: GoldenOption = None,
+    contract_file: ContractOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check the contract, source, prompts, keys and prices, and say how to mend what is wrong."""
+    from flash_eval_pipeline.cli.checkup import check_up
+
+    findings = list(check_up(contract_file, golden, call))
+    healthy = all(finding.level != "problem" for finding in findings)
+    if as_json:
+        print_json({"healthy": healthy, "findings": [asdict(finding) for finding in findings]})
+    else:
+        for finding in findings:
+            print_text(f"{finding.level:<8}{finding.subject}: {finding.message}")
+    raise typer.Exit(0 if healthy else Exit.BAD_INPUT)
+
+
+@app.command()
+def schema() -> None:
+    """Print the contract's JSON Schema, which gives editors completion."""
+    from flash_eval_pipeline.cli.scaffold import contract_schema
+
+    typer.echo(contract_schema(), nl=False)

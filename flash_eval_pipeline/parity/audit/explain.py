@@ -1,0 +1,50 @@
+"""One sample, from its source to the verdict."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.parity.golden.samples import Sample
+from flash_eval_pipeline.parity.prompts import build_calls
+from flash_eval_pipeline.parity.records.dossier import Filed
+from flash_eval_pipeline.parity.slices import slice_members
+
+
+def explain_sample(records: Sequence[Filed], input_id: str) -> list[dict[str, Any]]:
+    """Its path through each operation that has it."""
+    found = [
+        _trail(record, sample)
+        for record in records
+        for sample in record.results.golden.samples
+        if sample.input_id == input_id
+    ]
+    if not found:
+        some = ", ".join(sample.input_id for record in records[:1] for sample in record.results.golden.samples[:3])
+        raise FlashEvalError(f"No golden set of this run has the sample '{input_id}'. Its ids look like: {some}.")
+    return found
+
+
+def _trail(record: Filed, sample: Sample) -> dict[str, Any]:
+    results = record.results
+    partition, rules, golden = results.partition, results.rules, results.golden
+    calls = {(call.model, call.repeat): call for call in build_calls(partition.operation, rules, [sample])}
+    findings = {finding.challenger.key: finding for finding in results.findings}
+    answers = []
+    for output, score in zip(results.outputs, results.scores, strict=True):
+        if output.input_id == sample.input_id:
+            call, finding = calls[output.model, output.repeat], findings.get(output.model)
+            asked = {"system": call.settings.system, "prompt": call.messages[0]["content"] if call.messages else None}
+            verdict = finding and {"decision": finding.decision, "reasons": finding.reasons}
+            answers.append(asked | asdict(output) | asdict(score) | {"verdict": verdict})
+    return {
+        "operation": partition.operation,
+        "source": golden.manifest.query.model_dump(mode="json"),
+        "frozen_at": golden.manifest.frozen_at,
+        "golden_hash": golden.hash,
+        "sample": asdict(sample),
+        "slices": [name for name, ids in slice_members(rules, golden.samples).items() if sample.input_id in ids],
+        "threshold": 100 * rules.scoring.threshold,
+        "answers": answers,
+        "record": str(partition.output / record.dossier.path),
+    }
