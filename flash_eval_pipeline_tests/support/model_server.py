@@ -67,13 +67,16 @@ class ModelServer:
         self.url = f"http://127.0.0.1:{self._http.server_port}"
 
     def __enter__(self):
-        threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
+        threading.Thread(target=self.serve, daemon=True).start()
         return self
 
     def __exit__(self, *_):
         self._closing.set()
         self._http.shutdown()
         self._http.server_close()
+
+    def serve(self):
+        self._http.serve_forever(poll_interval=0.01)
 
     def entry(self, provider, model="m", **extra):
         """An entry for the contract's `models` that calls this server."""
