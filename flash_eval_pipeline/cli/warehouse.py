@@ -71,6 +71,23 @@ def query(
     return print_table(result.columns, ([_shown(value) for value in row] for row in rows[:_ROWS_SHOWN]))
 
 
+@app.command()
+def ui(
+    contract_file: ContractOption = None,
+    output: OutputOption = None,
+    port: Annotated[int, typer.Option("--port", metavar="PORT", min=1, max=65535, help="On this machine only.")] = 3000,
+) -> None:
+    """Open Dagster on this project's runs, with its schedule and sensors. Ctrl-C stops it."""
+    contract = open_contract(contract_file, output)
+    tell("Loading the project.")
+
+    from flash_eval_pipeline.defs.ui import HOST, become_ui, prepare_ui
+
+    prepare_ui(contract, port)
+    tell(f"Dagster is starting at http://{HOST}:{port}. Ctrl-C stops it.")
+    become_ui(contract, port)
+
+
 def _print_csv(columns: list[str], rows: list[list[Any]]) -> None:
     """As every sheet is written, so that no spreadsheet takes a model's text for a formula."""
     from tempfile import TemporaryDirectory

@@ -6,6 +6,8 @@ from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.defs.resources import Project
 
 
-def assemble(contract: Contract, *parts: dg.Definitions) -> dg.Definitions:
-    shared = dg.Definitions(resources={"project": Project.of(contract)}, executor=dg.in_process_executor)
+def assemble(
+    contract: Contract, *parts: dg.Definitions, executor: dg.ExecutorDefinition = dg.in_process_executor
+) -> dg.Definitions:
+    shared = dg.Definitions(resources={"project": Project.of(contract)}, executor=executor)
     return dg.Definitions.merge(shared, *parts)

@@ -6,6 +6,7 @@ from pathlib import Path
 import dagster as dg
 
 from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.defs.liveness import fail_dead_runs
 from flash_eval_pipeline.storage.atomic import exclusive, write_text
 
 _SETTINGS = """\
@@ -18,13 +19,18 @@ nux:
 compute_logs:
   module: dagster._core.storage.noop_compute_log_manager
   class: NoOpComputeLogManager
+# A model's limits are kept within one run, so runs that call models wait their turn.
+concurrency:
+  pools:
+    granularity: run
+    default_limit: 1
 """
 
 
 def dagster_home(contract: Contract) -> Path:
     """DAGSTER_HOME where that is set, else a folder beside the results."""
     if configured := os.environ.get("DAGSTER_HOME"):
-        return Path(configured).expanduser()
+        return Path(configured).expanduser().absolute()
     home = contract.output_dir / "dagster"
     if not (home / "dagster.yaml").exists():
         write_text(home / "dagster.yaml", _SETTINGS)
@@ -38,4 +44,5 @@ def open_instance(contract: Contract) -> dg.DagsterInstance:
         instance = dg.DagsterInstance.from_config(str(home))
         instance.get_runs_count()
         instance.get_asset_keys(limit=1)
+    fail_dead_runs(contract.output_dir, instance)
     return instance

@@ -3,15 +3,31 @@
 import dagster as dg
 
 from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.defs.alerts import post_alerts
 from flash_eval_pipeline.defs.assembly import assemble
+from flash_eval_pipeline.defs.automation import refresh_warehouse, rerun_schedule, watch_project
 from flash_eval_pipeline.defs.feedback import feedback_definitions
 from flash_eval_pipeline.defs.pairwise import pairwise_definitions
 from flash_eval_pipeline.defs.parity import parity_definitions
+from flash_eval_pipeline.defs.reports import reports_definitions
 from flash_eval_pipeline.defs.training import training_definitions
 
 
 def build_definitions(contract: Contract) -> dg.Definitions:
+    executor = _celery() if contract.executor == "celery" else dg.in_process_executor
     parts = [pairwise_definitions(contract), feedback_definitions(contract), training_definitions(contract)]
     if contract.operations:
-        parts.append(parity_definitions(contract))
-    return assemble(contract, *parts)
+        parts += [parity_definitions(contract), dg.Definitions(schedules=[rerun_schedule(contract)])]
+    parts += [reports_definitions(contract), dg.Definitions(sensors=[refresh_warehouse, watch_project, post_alerts])]
+    return assemble(contract, *parts, executor=executor)
+
+
+def _celery() -> dg.ExecutorDefinition:
+    try:
+        from dagster_celery import celery_executor
+    except ImportError:
+        raise FlashEvalError("`executor: celery` needs an extra: pip install 'flash-eval[celery]'.") from None
+    # Celery's own variables, which its workers read too. Named, so that no password is stored with a run.
+    addresses = {"broker": {"env": "CELERY_BROKER_URL"}, "backend": {"env": "CELERY_RESULT_BACKEND"}}
+    return celery_executor.configured(addresses)

@@ -1,8 +1,6 @@
 """The five parity assets, and the job that materializes them."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from datetime import date
+from collections.abc import Sequence
 from typing import Any
 
 import dagster as dg
@@ -10,13 +8,14 @@ import dagster as dg
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.defs import parity_checks as checks
 from flash_eval_pipeline.defs import parity_metadata as shown
+from flash_eval_pipeline.defs.lineage import FEEDS, input_specs
 from flash_eval_pipeline.defs.metadata import Materialized, described, stored_metadata
-from flash_eval_pipeline.defs.partitions import parity_partitions, partition_of
-from flash_eval_pipeline.defs.resources import Project
+from flash_eval_pipeline.defs.parity_project import CallsConfig, ParityProject, guard_first_lock
+from flash_eval_pipeline.defs.partitions import parity_partitions
+from flash_eval_pipeline.defs.resources import CALLS_POOL
 from flash_eval_pipeline.defs.tracing import trace_parity
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET
 from flash_eval_pipeline.parity.records.documents import write_reports
-from flash_eval_pipeline.parity.spending import Permission
 from flash_eval_pipeline.parity.stages import Stages
 from flash_eval_pipeline.parity.tables import (
     DECISION_RECORDS,
@@ -28,13 +27,6 @@ from flash_eval_pipeline.parity.tables import (
 from flash_eval_pipeline.storage.tables import Stored, Table
 
 PARITY_JOB = "parity"
-
-
-class CallsConfig(dg.Config):
-    """`backfill` allows paid calls for a past date; `reuse` names a date whose answers are taken instead."""
-
-    backfill: bool = False
-    reuse: str | None = None
 
 
 class RecordConfig(dg.Config):
@@ -50,60 +42,54 @@ def parity_definitions(contract: Contract) -> dg.Definitions:
         return described(table) | {
             "group_name": "parity",
             "partitions_def": partitions,
-            "deps": [earlier.name for earlier in STAGES[: STAGES.index(table)][-1:]],
+            "deps": [earlier.name for earlier in STAGES[: STAGES.index(table)][-1:]] + FEEDS[table.name],
             "check_specs": checks.check_specs(table.name, partitions),
         }
 
     @dg.asset(**stage(GOLDEN_SET))
-    def golden_set(context: dg.AssetExecutionContext, project: Project) -> Materialized:
-        with _stages(context, project) as stages:
+    def golden_set(context: dg.AssetExecutionContext, parity: ParityProject) -> Materialized:
+        with parity.stages(context) as stages:
+            guard_first_lock(context, stages)
             stored = stages.golden_set()
         return _result(stages, GOLDEN_SET, stored, shown.of_golden_set(stored), checks.check_samples(stored.rows))
 
-    @dg.asset(**stage(MODEL_OUTPUTS))
-    def model_outputs(
-        context: dg.AssetExecutionContext, project: Project, config: CallsConfig
-    ) -> Materialized:
-        permission = Permission(config.backfill, date.fromisoformat(config.reuse) if config.reuse else None)
-        with _stages(context, project) as stages:
-            stored = stages.model_outputs(permission)
+    @dg.asset(**stage(MODEL_OUTPUTS), pool=CALLS_POOL)
+    def model_outputs(context: dg.AssetExecutionContext, parity: ParityProject, config: CallsConfig) -> Materialized:
+        with parity.stages(context) as stages:
+            stored = stages.model_outputs(config.permission(stages.partition))
             checked = checks.check_outputs(stored.rows, stages.partition.read(GOLDEN_SET).rows)
         return _result(stages, MODEL_OUTPUTS, stored, shown.of_model_outputs(stored), checked)
 
     @dg.asset(**stage(SAMPLE_SCORES))
-    def sample_scores(context: dg.AssetExecutionContext, project: Project) -> Materialized:
-        with _stages(context, project) as stages:
+    def sample_scores(context: dg.AssetExecutionContext, parity: ParityProject) -> Materialized:
+        with parity.stages(context) as stages:
             stored = stages.sample_scores()
         return _result(stages, SAMPLE_SCORES, stored, shown.of_sample_scores(stored), checks.check_scores(stored.rows))
 
     @dg.asset(**stage(OPERATION_GATES))
-    def operation_gates(context: dg.AssetExecutionContext, project: Project) -> Materialized:
-        with _stages(context, project) as stages:
+    def operation_gates(context: dg.AssetExecutionContext, parity: ParityProject) -> Materialized:
+        with parity.stages(context) as stages:
             stored = stages.operation_gates()
-        return _result(
-            stages, OPERATION_GATES, stored, shown.of_operation_gates(stored), checks.check_gates(stored.rows)
-        )
+        drift = checks.check_drift(stages.partition)
+        checked = [*checks.check_gates(stored.rows), drift]
+        return _result(stages, OPERATION_GATES, stored, shown.of_operation_gates(stored, drift), checked)
 
     @dg.asset(**stage(DECISION_RECORDS))
     def decision_records(
-        context: dg.AssetExecutionContext, project: Project, config: RecordConfig
+        context: dg.AssetExecutionContext, parity: ParityProject, config: RecordConfig
     ) -> Materialized:
-        with _stages(context, project) as stages:
+        with parity.stages(context) as stages:
             stored = stages.decision_records()
             if config.refresh_reports:
                 write_reports(stages.partition.output, stages.partition.run_date)
             trace_parity(stages.contract, stages.partition)
-        return _result(stages, DECISION_RECORDS, stored, shown.of_decision_records(stored))
+        return _result(stages, DECISION_RECORDS, stored, shown.of_decision_records(stored, stages.partition))
 
     assets = [golden_set, model_outputs, sample_scores, operation_gates, decision_records]
     job = dg.define_asset_job(PARITY_JOB, assets, description="From the golden set to the decision record.")
-    return dg.Definitions(assets=assets, jobs=[job])
-
-
-@contextmanager
-def _stages(context: dg.AssetExecutionContext, project: Project) -> Iterator[Stages]:
-    with project.opened() as contract:
-        yield Stages(contract, partition_of(contract, context.partition_key), context.run.run_id)
+    return dg.Definitions(
+        assets=[*input_specs(contract), *assets], jobs=[job], resources={"parity": ParityProject.of(contract)}
+    )
 
 
 def _result(

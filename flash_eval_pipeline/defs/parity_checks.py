@@ -1,12 +1,18 @@
 """Asset checks: broken data blocks what follows; a failed gate only warns, since STAY is a result."""
 
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 
 import dagster as dg
 
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.parity.drift import drift_of
 from flash_eval_pipeline.parity.golden.samples import Sample
-from flash_eval_pipeline.parity.tables import GateRow, Output, Score
+from flash_eval_pipeline.parity.tables import GateRow, Output, Partition, Score
+
+# Dagster says this each time it copies a spec, and no user can act on it.
+warnings.filterwarnings("ignore", "Specifying a partitions_def on an AssetCheckSpec", dg.PreviewWarning)
 
 _SPECS = {
     "golden_set": [("ids_are_unique", True, "Every sample has its own id, a text and a stored answer.")],
@@ -15,7 +21,10 @@ _SPECS = {
         ("all_answered", False, "No call went unanswered."),
     ],
     "sample_scores": [("scores_are_sound", True, "Scores lie on 0-100, and only unanswered calls have none.")],
-    "operation_gates": [("gates_hold", False, "Every challenger passes the quality gates.")],
+    "operation_gates": [
+        ("gates_hold", False, "Every challenger passes the quality gates."),
+        ("no_drift", False, "Decisions, served models, flags, cost and latency are as in the run before."),
+    ],
 }
 
 
@@ -55,6 +64,23 @@ def check_scores(scores: Sequence[Score]) -> list[dg.AssetCheckResult]:
 def check_gates(rows: Sequence[GateRow]) -> list[dg.AssetCheckResult]:
     failing = [f"{row.challenger}: {row.flagged} of {row.samples} flagged" for row in rows if row.gates != "pass"]
     return [_result("gates_hold", failing, dg.AssetCheckSeverity.WARN)]
+
+
+def check_drift(partition: Partition) -> dg.AssetCheckResult:
+    try:
+        drift = drift_of(partition)
+    except FlashEvalError as error:  # a fault in an earlier run must not fail this one
+        passed, description = False, f"It could not be compared with the run before: {error}"
+    else:
+        passed = not (drift and drift.changes)
+        description = (
+            "\n".join([f"Since {drift.since}:", *(drift.changes or ["no change."])])
+            if drift
+            else "This is the first run on this golden set."
+        )
+    return dg.AssetCheckResult(
+        check_name="no_drift", passed=passed, severity=dg.AssetCheckSeverity.WARN, description=description
+    )
 
 
 def _result(

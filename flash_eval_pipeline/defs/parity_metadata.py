@@ -5,9 +5,13 @@ from typing import Any
 
 import dagster as dg
 
-from flash_eval_pipeline.parity.golden.samples import Sample
-from flash_eval_pipeline.parity.tables import DecisionRow, GateRow, Output, Score
+from flash_eval_pipeline.defs.lineage import inputs_in
+from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, Sample
+from flash_eval_pipeline.parity.results import Results
+from flash_eval_pipeline.parity.tables import DecisionRow, GateRow, Output, Partition, Score
 from flash_eval_pipeline.storage.tables import Stored
+
+DRIFT = "drift"  # present only where the drift check failed; the alerts are made of it
 
 _GATE_FIGURES = ("flagged_share", "mean_delta", "baseline_flagged_share", "saving_share", "challenger_p95_ms")
 
@@ -45,15 +49,29 @@ def of_sample_scores(stored: Stored[Score]) -> dict[str, Any]:
     }
 
 
-def of_operation_gates(stored: Stored[GateRow]) -> dict[str, Any]:
+def of_operation_gates(stored: Stored[GateRow], drift: dg.AssetCheckResult) -> dict[str, Any]:
     figures = {f"{row.challenger} {name}": getattr(row, name) for row in stored.rows for name in _GATE_FIGURES}
-    return {name: "unknown" if value is None else value for name, value in figures.items()}
+    shown = {name: "unknown" if value is None else value for name, value in figures.items()}
+    return shown if drift.passed else shown | {DRIFT: drift.description}
 
 
-def of_decision_records(stored: Stored[DecisionRow]) -> dict[str, Any]:
+def of_decision_records(stored: Stored[DecisionRow], partition: Partition) -> dict[str, Any]:
     return {
         **{f"{row.challenger} decision": row.decision or "none" for row in stored.rows},
         "record": dg.MetadataValue.md(stored.meta["markdown"]),
         "record_path": stored.rows[0].record_path,
         "approved_by": stored.rows[0].approved_by or "draft",
+        **_audit_trail(partition),
+    }
+
+
+def _audit_trail(partition: Partition) -> dict[str, Any]:
+    """What this record was made from, whatever the project's files say by now."""
+    golden = partition.header(GOLDEN_SET).meta
+    inputs = inputs_in(Results(partition).rules)
+    inputs["source_query"] = {"source": inputs["source_query"], "query": golden["manifest"]["query"]}
+    return {
+        "golden_hash": golden["golden_hash"],
+        "frozen_file": golden["file"],
+        **{name: dg.MetadataValue.json(content) for name, content in inputs.items()},
     }

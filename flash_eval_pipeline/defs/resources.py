@@ -1,12 +1,18 @@
 """The resource through which assets reach the project: its contract, sources and output folder."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Self
 
 import dagster as dg
 
 from flash_eval_pipeline.core.contract import Contract, load_contract
 from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.defs.liveness import working_on
+
+# For every asset that calls a model. Limits hold within one run, so the pool lets one such run go at a time.
+CALLS_POOL = "model_calls"
 
 
 class Project(dg.ConfigurableResource["Project"]):
@@ -16,8 +22,18 @@ class Project(dg.ConfigurableResource["Project"]):
     output_dir: str
 
     @classmethod
-    def of(cls, contract: Contract) -> "Project":
+    def of(cls, contract: Contract) -> Self:
         return cls(contract_file=str(contract.file), output_dir=str(contract.output_dir))
+
+    @property
+    def output(self) -> Path:
+        return Path(self.output_dir)
+
+    @contextmanager
+    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Self]:
+        with working_on(self.output, context.run.run_id) if context.run else nullcontext():
+            self.setup_for_execution(context)
+            yield self
 
     @contextmanager
     def opened(self) -> Iterator[Contract]:

@@ -1,0 +1,90 @@
+"""Drift and failed runs, posted to a webhook in Slack's format. Only a sensor posts, so no run waits on it."""
+
+import html
+import json
+import os
+from datetime import timedelta
+from http.client import HTTPException
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+import dagster as dg
+
+from flash_eval_pipeline.core import clock
+from flash_eval_pipeline.defs.parity_metadata import DRIFT
+from flash_eval_pipeline.defs.resources import Project
+from flash_eval_pipeline.parity.tables import OPERATION_GATES
+
+_FIRST_LOOK_BACK = timedelta(days=1)
+_EVENTS_A_TICK = 20
+_MOST_CHARS = 3000
+_TIMEOUT_S = 10
+
+
+@dg.sensor(default_status=dg.DefaultSensorStatus.RUNNING)
+def post_alerts(context: dg.SensorEvaluationContext, project: Project) -> dg.SkipReason:
+    """Post drift and failed runs to the webhook, if one is set. What cannot be delivered is tried again."""
+    with project.opened() as contract:
+        address = os.environ.get(contract.webhook_env, "").strip()
+    if not address:
+        return dg.SkipReason(f"{contract.webhook_env} is not set.")
+    posted = 0
+    for record in _new_events(context.instance, int(context.cursor) if context.cursor else None):
+        if text := _message(context.instance, record):
+            if fault := _post(address, f"{contract.id}: {text}"):
+                return dg.SkipReason(f"The webhook in {contract.webhook_env} {fault}. The alert will be tried again.")
+            posted += 1
+        context.update_cursor(str(record.storage_id))
+    return dg.SkipReason(f"Alerts posted: {posted}.")
+
+
+def _new_events(instance: dg.DagsterInstance, cursor: int | None) -> list[dg.EventLogRecord]:
+    """Failed runs and materialized gates, oldest first. A webhook that was just set is spared the old ones."""
+    since = (clock.now() - _FIRST_LOOK_BACK).timestamp() if cursor is None else None
+    gates = dg.AssetRecordsFilter(dg.AssetKey(OPERATION_GATES.name), after_storage_id=cursor, after_timestamp=since)
+    failures = dg.RunStatusChangeRecordsFilter(
+        dg.DagsterEventType.RUN_FAILURE, after_storage_id=cursor, after_timestamp=since
+    )
+    records = [
+        *instance.fetch_materializations(gates, _EVENTS_A_TICK, ascending=True).records,
+        *instance.fetch_run_status_changes(failures, _EVENTS_A_TICK, ascending=True).records,
+    ]
+    return sorted(records, key=lambda record: record.storage_id)[:_EVENTS_A_TICK]
+
+
+def _message(instance: dg.DagsterInstance, record: dg.EventLogRecord) -> str | None:
+    if gates := record.asset_materialization:
+        drift = gates.metadata.get(DRIFT)
+        return f"drift in {_readable(gates.partition or '')}\n{drift.value}" if drift else None
+    run = instance.get_run_by_id(record.run_id)
+    if run is None:
+        return None
+    steps = instance.get_records_for_run(run.run_id, of_type=dg.DagsterEventType.STEP_FAILURE).records
+    causes = [_cause(step.event_log_entry) for step in steps] or [record.event_log_entry.message]
+    subject = _readable(run.tags.get("dagster/partition", run.job_name))
+    return "\n".join([f"the run of {subject} failed (Dagster run {run.run_id})", *causes])
+
+
+def _cause(entry: dg.EventLogEntry) -> str:
+    """Our own message. The text of any other error stays in Dagster: nobody has seen to it that it holds no secret."""
+    ours = entry.get_dagster_event().step_failure_data.user_failure_data
+    return f"{entry.step_key}: {ours.description if ours else 'see the log in Dagster.'}"
+
+
+def _readable(partition_key: str) -> str:
+    return partition_key.replace("|", " on ")
+
+
+def _post(address: str, text: str) -> str | None:
+    """What went wrong, in words that never hold the address: it is a secret."""
+    if not address.startswith(("https://", "http://")):
+        return "is not an http or https address"
+    # Slack reads <...> as a link or a mention, and a served model's name is not ours.
+    body = json.dumps({"text": html.escape(text[:_MOST_CHARS], quote=False)}).encode()
+    try:
+        with urlopen(Request(address, body, {"Content-Type": "application/json"}), timeout=_TIMEOUT_S) as response:
+            return None if response.url == address else "redirects elsewhere"
+    except HTTPError as error:
+        return f"answered with status {error.code}"
+    except (OSError, ValueError, HTTPException):
+        return "could not be reached"

@@ -1,0 +1,91 @@
+"""What people write and a decision rests on, as assets. Dagster observes them, and marks what they feed as stale."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+
+from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.core.hashing import fingerprint
+from flash_eval_pipeline.parity.lock import read_lock
+from flash_eval_pipeline.parity.people.validation import Label
+from flash_eval_pipeline.parity.rules import Rules, rules_of
+from flash_eval_pipeline.storage.files import file_hash
+from flash_eval_pipeline.storage.ledger import Ledger
+
+_INPUTS = {
+    "source_query": "Where the golden set is drawn from: place, filter, window and fields.",
+    "prompts": "What each model is asked: its prompt, system prompt and settings.",
+    "alias_table": "Names that count as the same entity.",
+    "rules": "Scorer, threshold, gates, slices, prices and volume.",
+    "baseline_labels": "A person's blind labels, which validate the baseline. They are kept in reviews/labels.jsonl.",
+}
+# Dagster marks only direct dependants as stale, so the record names all that it rests on.
+FEEDS = {
+    "golden_set": ["source_query"],
+    "model_outputs": ["prompts"],
+    "sample_scores": ["alias_table", "rules"],
+    "operation_gates": ["rules"],
+    "decision_records": list(_INPUTS),
+}
+
+_VERSION_TAG = "dagster/data_version"
+_ALIASES_SHOWN = 1000
+
+
+def input_specs(contract: Contract) -> list[dg.AssetSpec]:
+    operations = dg.StaticPartitionsDefinition(list(contract.operations))
+    return [
+        dg.AssetSpec(name, description=description, group_name="parity_inputs", partitions_def=operations)
+        for name, description in _INPUTS.items()
+    ]
+
+
+def observe_inputs(contract: Contract, instance: dg.DagsterInstance, operations: Iterable[str]) -> None:
+    """Tell Dagster of each input that differs from what it saw last."""
+    for operation in operations:
+        for name, content in _current_inputs(contract, operation).items():
+            version = fingerprint(content)
+            wanted = dg.AssetRecordsFilter(dg.AssetKey(name), asset_partitions=[operation])
+            seen = [record.asset_observation for record in instance.fetch_observations(wanted, limit=1).records]
+            if not any(each and each.tags.get(_VERSION_TAG) == version for each in seen):
+                metadata = {"content": dg.MetadataValue.json(content)}
+                observed = dg.AssetObservation(name, None, metadata, operation, {_VERSION_TAG: version})
+                instance.report_runless_asset_event(observed)
+
+
+def inputs_in(rules: Rules) -> dict[str, dict[str, Any]]:
+    """An operation's rules, split among the assets that show them."""
+    aliases = rules.scoring.aliases
+    asked = {"__all__": {"price"}}
+    elsewhere: Any = {"source": True, "scoring": {"aliases"}, "models": {"__all__": {"prompt", "settings", "address"}}}
+    return {
+        "source_query": rules.source,
+        "prompts": rules.model_dump(
+            mode="json", include={"baseline_reruns", "models"}, exclude={"models": asked}, exclude_none=True
+        ),
+        "alias_table": {"hash": fingerprint(aliases), "aliases": aliases if len(aliases) <= _ALIASES_SHOWN else None},
+        "rules": rules.model_dump(mode="json", exclude=elsewhere, exclude_none=True),
+    }
+
+
+def _current_inputs(contract: Contract, operation: str) -> dict[str, dict[str, Any]]:
+    inputs = inputs_in(rules_of(contract, operation))
+    file = contract.path(contract.operation(operation).source.path or "")
+    changes = [change for amendment in read_lock(contract).amendments for change in amendment.changes]
+    inputs["source_query"] = {
+        "source": inputs["source_query"],
+        "file_hash": _hash_of(file, file.stat().st_size, file.stat().st_mtime_ns) if file.is_file() else None,
+        "redrawn": [change for change in changes if change.startswith(f"{operation}.golden_set:")],
+    }
+    ledger = Ledger(contract.path("reviews/labels.jsonl"), Label)
+    labels = [label.model_dump(mode="json") for label in ledger.read() if label.operation == operation]
+    return inputs | {"baseline_labels": {"labels": len(labels), "hash": fingerprint(labels)}}
+
+
+@lru_cache
+def _hash_of(file: Path, size: int, modified: int) -> str:
+    """A sensor asks twice a minute; the file is read again only once it has changed."""
+    return file_hash(file)
