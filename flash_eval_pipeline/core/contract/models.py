@@ -15,22 +15,22 @@ class Price(Record):
 
     input: NonNegativeFloat
     output: NonNegativeFloat
-    cache_read: NonNegativeFloat | None = Field(None, description="Default: the input price.")
-    cache_write: NonNegativeFloat | None = Field(None, description="Default: the input price.")
-    note: str | None = Field(None, description="Shown beside the price in records, such as its source.")
+    cache_read: NonNegativeFloat | None = Field(default=None, description="Default: the input price.")
+    cache_write: NonNegativeFloat | None = Field(default=None, description="Default: the input price.")
+    note: str | None = Field(default=None, description="Shown beside the price in records, such as its source.")
 
 
 class Settings(Record):
     """What can change a model's answer. Anything left out is not sent."""
 
-    system: str | None = Field(None, description="The system prompt, or a .md, .txt or .j2 file with it.")
+    system: str | None = Field(default=None, description="The system prompt, or a .md, .txt or .j2 file with it.")
     max_tokens: PositiveInt | None = None
     temperature: NonNegativeFloat | None = None
     thinking: bool | int | str | None = Field(
-        None, description="false, true, a token budget, or an effort level such as low."
+        default=None, description="false, true, a token budget, or an effort level such as low."
     )
-    json_schema: dict[str, Any] | None = Field(None, description="Ask for structured output of this shape.")
-    extra_body: dict[str, Any] | None = Field(None, description="Merged into the request as it is.")
+    json_schema: dict[str, Any] | None = Field(default=None, description="Ask for structured output of this shape.")
+    extra_body: dict[str, Any] | None = Field(default=None, description="Merged into the request as it is.")
 
     def overlaid(self, other: "Settings") -> "Settings":
         """These settings, with those that `other` gives taking their place."""
@@ -58,13 +58,13 @@ class Model(Settings):
     """One model at one address, or a file of its recorded answers."""
 
     provider: Literal["anthropic", "google", "openai", "recorded"]
-    model: str | None = Field(None, description="The provider's name for the model.")
-    path: str | None = Field(None, description="For `recorded`: the file of answers.")
+    model: str | None = Field(default=None, description="The provider's name for the model.")
+    path: str | None = Field(default=None, description="For `recorded`: the file of answers.")
     base_url: str | None = None
-    api_key_env: EnvName | None = Field(None, description="Default: the provider's usual variable.")
-    headers_env: dict[str, EnvName] = Field({}, description="Header name to the variable with its value.")
-    price: Price | None = Field(None, description="Default: the price that genai-prices lists.")
-    prompts: dict[str, str] = Field({}, description="Operation to this model's own prompt file.")
+    api_key_env: EnvName | None = Field(default=None, description="Default: the provider's usual variable.")
+    headers_env: dict[str, EnvName] = Field(default={}, description="Header name to the variable with its value.")
+    price: Price | None = Field(default=None, description="Default: the price that genai-prices lists.")
+    prompts: dict[str, str] = Field(default={}, description="Operation to this model's own prompt file.")
     concurrency: PositiveInt = 16
     requests_per_minute: PositiveFloat | None = None
     tokens_per_minute: PositiveFloat | None = None
