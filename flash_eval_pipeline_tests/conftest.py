@@ -4,7 +4,9 @@ from unittest import mock
 import pytest
 from hypothesis import HealthCheck, settings
 
-settings.register_profile("quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("quick")
 
 _OUTSIDE = ("ANTHROPIC_", "DAGSTER_HOME", "FLASH_EVAL_", "GEMINI_", "GOOGLE_", "LANGFUSE_", "MONGODB_", "OPENAI_")

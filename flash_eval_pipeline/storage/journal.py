@@ -56,15 +56,18 @@ class Journal:
         return cls(output_dir / "journal" / f"{kind}={quote(name, safe='')}" / f"{quote(step, safe='')}.jsonl")
 
     def refresh(self) -> None:
-        """Take in the lines added since the last look. A last line without its end is not yet a line."""
+        for entry in self.entries():
+            self.answers.setdefault(entry.key, entry.answer)
+            self.charged_usd += entry.charged_usd
+
+    def entries(self) -> Iterator[Entry]:
+        """The lines added since the last look. A last line without its end is not yet a line."""
         with suppress(FileNotFoundError), self.path.open("rb") as file:
             file.seek(self._bytes_read)
             for line in file:
                 if not line.endswith(b"\n"):
                     break
-                entry = self._parse(line)
-                self.answers.setdefault(entry.key, entry.answer)
-                self.charged_usd += entry.charged_usd
+                yield self._parse(line)
                 self._bytes_read += len(line)
                 self._lines_read += 1
 

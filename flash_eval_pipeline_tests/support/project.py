@@ -88,3 +88,18 @@ def label_project(folder, samples=60, wrong=0):
         operations={"sentiment": {"scorer": "label", "daily_volume": 1000}},
     )
     return project
+
+
+def live_project(folder, server, samples=60, **challenger):
+    """As `label_project`, but both models are called on a `ModelServer`, with the prompt `Rate: story N`."""
+    project = label_project(folder, samples)
+    project.write("prompt.md", "Rate: {{ input_text }}\n")
+    project.configure(
+        baseline_reruns=1,
+        models={
+            "dear": server.entry("openai", "dear-model", price={"input": 2, "output": 10}),
+            "cheap": server.entry("openai", "cheap-model", **{"price": {"input": 1, "output": 5}} | challenger),
+        },
+        operations={"sentiment": {"scorer": "label", "prompt": "prompt.md", "daily_volume": 1000}},
+    )
+    return project

@@ -1,5 +1,6 @@
 """The entity scorer and its failure tags."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from difflib import SequenceMatcher
 from itertools import groupby
@@ -11,6 +12,7 @@ TAGS = ("boundary_error", "alias_mismatch", "missed_entity", "extra_entity")
 
 _NEAR_SPELLING = 0.8
 _LONGEST_NAME = 80
+_FIGURES = re.compile(r"[\d.]+")
 
 
 def compare_entities(expected: Iterable[str], given: Iterable[str], aliases: Mapping[str, str]) -> Comparison:
@@ -45,7 +47,7 @@ def look_alike(one: str, other: str) -> bool:
         return False
     if _are_initials(short, long):
         return True
-    if list(filter(str.isdigit, short)) != list(filter(str.isdigit, long)):
+    if _FIGURES.findall(short) != _FIGURES.findall(long):
         return False
     if (len(short) >= 3 and long.startswith(short)) or (short_spelling.isupper() and _is_ticker(short, long)):
         return True

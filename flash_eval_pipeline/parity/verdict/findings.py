@@ -144,6 +144,8 @@ def _contender(
     run_date: date,
 ) -> _Contender:
     answers = [output for output in outputs if output.output is not None]
+    if key == rules.baseline and 2 * len(answers) < len(outputs):
+        answers = []  # too little of its rerun came back to stand for the whole set
     tokens = measured_tokens("calls", [answer.usage for answer in answers])
     timing = measured_timing("calls", [(answer.latency_ms, answer.lag_ms) for answer in answers])
     if is_baseline := key == rules.baseline:
