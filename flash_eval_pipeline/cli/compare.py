@@ -1,3 +1,83 @@
+"""`compare`: a pairwise experiment."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from flash_eval_pipeline.cli.shell import ContractOption, Exit, JsonOption, OutputOption, open_contract, tell
+from flash_eval_pipeline.core.errors import FlashEvalError
+
+if TYPE_CHECKING:
+    from flash_eval_pipeline.core.contract import Contract
+
 app = typer.Typer()
+
+
+@app.command()
+def compare(
+    experiment: Annotated[
+        str, typer.Option("--experiment", metavar="NAME", help="Given alone, it resumes or refreshes that experiment.")
+    ],
+    surface: Annotated[str | None, typer.Option("--surface", metavar="NAME", help="Whose prompts to use.")] = None,
+    model_a: Annotated[str | None, typer.Option("--model-a", "--model_a", metavar="KEY", help="One model.")] = None,
+    model_b: Annotated[
+        str | None, typer.Option("--model-b", "--model_b", metavar="KEY", help="The other; win rates are its.")
+    ] = None,
+    models: Annotated[
+        str | None, typer.Option("--models", metavar="KEYS", help="Rank several instead, such as a,b,c.")
+    ] = None,
+    sample_size: Annotated[
+        int | None,
+        typer.Option("--sample-size", "--sample_size", min=1, metavar="N", help="The latest N. Default: up to 100."),
+    ] = None,
+    plan: Annotated[bool, typer.Option("--plan", help="Show the calls and their cost; make none.")] = False,
+    export: Annotated[
+        Path | None,
+        typer.Option("--export", metavar="DIR", help="Also write the replies as files for `provider: recorded`."),
+    ] = None,
+    contract_file: ContractOption = None,
+    output: OutputOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Have two or more models answer the same prompts, and a judge compare their answers."""
+    keys = _model_keys(model_a, model_b, models)
+    if plan and export:
+        raise FlashEvalError("--plan gives no replies to write: leave out --export.")
+    contract = open_contract(contract_file, output)
+    if plan:
+        return show_plan(contract, experiment, surface, keys, sample_size, as_json)
+
+    from flash_eval_pipeline.cli.experiment_runs import run_experiment, show_summary
+    from flash_eval_pipeline.pairwise.recordings import export_recordings
+    from flash_eval_pipeline.pairwise.stages import Stages
+
+    summary = run_experiment(contract, experiment, surface, keys, sample_size)
+    show_summary(contract, summary, as_json)
+    for path in export_recordings(Stages(contract, experiment), export) if export else ():
+        tell(f"Wrote {path}")
+    raise typer.Exit(0 if summary.is_complete else Exit.UNDECIDED)
+
+
+def show_plan(
+    contract: "Contract",
+    experiment: str,
+    surface: str | None,
+    models: Sequence[str] | None,
+    sample_size: int | None,
+    as_json: bool,
+) -> None:
+    """What the experiment would call and cost. It needs no key, and freezes nothing."""
+    from flash_eval_pipeline.cli.experiment_runs import print_plan
+    from flash_eval_pipeline.pairwise.requests import Request
+
+    print_plan(contract, Request(experiment, surface, tuple(models or ()), sample_size), as_json)
+
+
+def _model_keys(model_a: str | None, model_b: str | None, models: str | None) -> list[str]:
+    if models is not None and (model_a or model_b):
+        raise FlashEvalError("Give either --models, or --model-a and --model-b.")
+    if bool(model_a) != bool(model_b):
+        raise FlashEvalError("Give both --model-a and --model-b.")
+    return [model_a, model_b] if model_a and model_b else (models or "").replace(",", " ").split()

@@ -1,7 +1,103 @@
+"""The assets of a pairwise experiment, partitioned by its name, and the job that materializes them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
 import dagster as dg
+from pydantic import Field
 
 from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.defs.metadata import described, stored_metadata
+from flash_eval_pipeline.defs.resources import Project
+from flash_eval_pipeline.defs.tracing import trace_experiment
+from flash_eval_pipeline.pairwise import wording
+from flash_eval_pipeline.pairwise.report import Files
+from flash_eval_pipeline.pairwise.requests import Request
+from flash_eval_pipeline.pairwise.stages import Stages
+from flash_eval_pipeline.pairwise.tables import (
+    EVAL_COMPARISONS,
+    EXPERIMENT_ANSWERS,
+    EXPERIMENT_INPUTS,
+    JUDGE_CALLS,
+    JUDGE_SCORES,
+    PAIR_OUTCOMES,
+)
+from flash_eval_pipeline.storage.tables import Stored, Table
+
+PAIRWISE_JOB = "pairwise"
+EXPERIMENT_PARTITIONS = "experiment"
+RESULT_TABLES: tuple[Table[Any], ...] = (JUDGE_SCORES, PAIR_OUTCOMES, EVAL_COMPARISONS)
+
+_PARTITIONS = dg.DynamicPartitionsDefinition(name=EXPERIMENT_PARTITIONS)
+
+
+class ExperimentConfig(dg.Config):
+    """What a new experiment compares. One that exists needs none of it."""
+
+    surface: str | None = None
+    models: list[str] = []
+    sample_size: int | None = Field(None, gt=0)
 
 
 def pairwise_definitions(contract: Contract) -> dg.Definitions:
-    return dg.Definitions()
+    if not contract.surfaces:
+        return dg.Definitions()
+
+    @dg.asset(**_stage(EXPERIMENT_INPUTS))
+    def experiment_inputs(
+        context: dg.AssetExecutionContext, project: Project, config: ExperimentConfig
+    ) -> dg.MaterializeResult[None]:
+        with _stages(context, project) as stages:
+            stages.freeze(Request(stages.experiment, config.surface, tuple(config.models), config.sample_size))
+            return _result(stages, EXPERIMENT_INPUTS, stages.partition.read(EXPERIMENT_INPUTS))
+
+    @dg.asset(**_stage(EXPERIMENT_ANSWERS, EXPERIMENT_INPUTS))
+    def experiment_answers(context: dg.AssetExecutionContext, project: Project) -> dg.MaterializeResult[None]:
+        with _stages(context, project) as stages:
+            stored = stages.answers()
+        return _result(stages, EXPERIMENT_ANSWERS, stored, no_answer=sum(not row.text for row in stored.rows))
+
+    @dg.asset(**_stage(JUDGE_CALLS, EXPERIMENT_ANSWERS))
+    def judge_calls(context: dg.AssetExecutionContext, project: Project) -> dg.MaterializeResult[None]:
+        with _stages(context, project) as stages:
+            stored = stages.judge_calls()
+        unanswered, retries = sum(row.output is None for row in stored.rows), sum(row.attempt for row in stored.rows)
+        return _result(stages, JUDGE_CALLS, stored, unanswered=unanswered, retries=retries)
+
+    @dg.multi_asset(specs=[_spec(table) for table in RESULT_TABLES])
+    def comparisons(context: dg.AssetExecutionContext, project: Project) -> Iterator[dg.MaterializeResult[None]]:
+        with _stages(context, project) as stages:
+            summary, stored = stages.comparisons()
+            trace_experiment(stages.contract, stages.experiment)
+        report = dg.MetadataValue.path(Files.of(stages.partition.output, summary.design).html)
+        for table in RESULT_TABLES:
+            yield _result(stages, table, stored[table.name], conclusion=wording.conclusion(summary), report=report)
+
+    assets = [experiment_inputs, experiment_answers, judge_calls, comparisons]
+    job = dg.define_asset_job(PAIRWISE_JOB, assets, description="From a surface's prompts to the judged comparisons.")
+    return dg.Definitions(assets=assets, jobs=[job])
+
+
+def _stage(table: Table[Any], *after: Table[Any]) -> dict[str, Any]:
+    deps = [earlier.name for earlier in after]
+    return described(table) | {"group_name": "pairwise", "partitions_def": _PARTITIONS, "deps": deps}
+
+
+def _spec(table: Table[Any]) -> dg.AssetSpec:
+    arguments = _stage(table, JUDGE_CALLS)
+    return dg.AssetSpec(arguments.pop("name"), **arguments)
+
+
+@contextmanager
+def _stages(context: dg.AssetExecutionContext, project: Project) -> Iterator[Stages]:
+    with project.opened() as contract:
+        yield Stages(contract, context.partition_key, context.run.run_id)
+
+
+def _result(stages: Stages, table: Table[Any], stored: Stored[Any], **shown: Any) -> dg.MaterializeResult[None]:
+    return dg.MaterializeResult(
+        asset_key=table.name,
+        metadata=shown | stored_metadata(stored, stages.partition.path(table)),
+        data_version=dg.DataVersion(stored.hash),
+    )

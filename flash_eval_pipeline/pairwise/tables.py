@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from flash_eval_pipeline.core.calls import Message, Stop
+from flash_eval_pipeline.core.calls import Message, Stop, Usage
 from flash_eval_pipeline.storage.tables import Published, Stored, Table
 
 Row = TypeVar("Row")
@@ -52,6 +52,12 @@ class ModelReply:
     latency_ms: Annotated[float | None, "Of the answering attempt alone."]
     answered_at: Annotated[datetime | None, "When the answer was first stored in this table."]
 
+    @property
+    def usage(self) -> Usage | None:
+        if self.input_tokens is None or self.output_tokens is None:
+            return None
+        return Usage(self.input_tokens, self.output_tokens, self.cache_read_tokens or 0, self.cache_write_tokens or 0)
+
 
 @dataclass(frozen=True, slots=True)
 class ArmAnswer(ModelReply):
@@ -64,6 +70,10 @@ class ArmAnswer(ModelReply):
         """What a user would have read. A refusal or an answer that was cut off is judged as it stands."""
         shown = self.stop not in ("blocked", "failed") and self.output and not self.output.isspace()
         return self.output if shown else None
+
+    @property
+    def length(self) -> int | None:
+        return len(self.text.strip()) if self.text else None
 
 
 @dataclass(frozen=True, slots=True)

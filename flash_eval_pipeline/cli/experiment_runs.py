@@ -1,0 +1,95 @@
+"""The steps of an experiment that several commands share. It is heavy to import, so they do that on use."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from flash_eval_pipeline.cli.shell import print_json, tell
+from flash_eval_pipeline.cli.terminal import nearby, print_table
+from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.pairwise import views, wording
+from flash_eval_pipeline.pairwise.report import Files
+from flash_eval_pipeline.pairwise.requests import Request, changed_models, resolve
+from flash_eval_pipeline.pairwise.stages import Stages
+from flash_eval_pipeline.pairwise.summary import Summary
+from flash_eval_pipeline.pairwise.tables import JUDGE_CALLS
+from flash_eval_pipeline.reporting import formats
+
+
+def run_experiment(
+    contract: Contract,
+    experiment: str,
+    surface: str | None = None,
+    models: Sequence[str] = (),
+    sample_size: int | None = None,
+    inputs: Path | None = None,
+) -> Summary:
+    """Start, resume or refresh an experiment. `inputs` replaces the surface's, and is used whole by default."""
+    request, stages = Request(experiment, surface, tuple(models), sample_size, inputs), Stages(contract, experiment)
+    if request == Request(experiment) and stages.partition.has(JUDGE_CALLS):
+        for change in changed_models(contract, stages.frozen.design):
+            tell(f"No call is made, since {change}. These are the stored results.")
+            return refresh_experiment(contract, experiment)
+    stages.freeze(request)
+    return _materialize(stages, results_only=False)
+
+
+def refresh_experiment(contract: Contract, experiment: str) -> Summary:
+    """Write the comparisons and reports again from stored results, after ratings."""
+    return _materialize(Stages(contract, experiment), results_only=True)
+
+
+def _materialize(stages: Stages, results_only: bool) -> Summary:
+    from flash_eval_pipeline.defs.assembly import assemble
+    from flash_eval_pipeline.defs.instance import open_instance
+    from flash_eval_pipeline.defs.launch import launch
+    from flash_eval_pipeline.defs.pairwise import (
+        EXPERIMENT_PARTITIONS,
+        PAIRWISE_JOB,
+        RESULT_TABLES,
+        pairwise_definitions,
+    )
+
+    definitions = assemble(stages.contract, pairwise_definitions(stages.contract))
+    only = [table.name for table in RESULT_TABLES] if results_only else None
+    with open_instance(stages.contract) as instance:
+        instance.add_dynamic_partitions(EXPERIMENT_PARTITIONS, [stages.experiment])
+        launch(definitions, instance, PAIRWISE_JOB, stages.experiment, only=only)
+    return stages.summary()
+
+
+def show_summary(contract: Contract, summary: Summary, as_json: bool) -> None:
+    for warning in wording.warnings(summary):
+        tell(f"Warning: {warning}")
+    files = Files.of(contract.output_dir, summary.design)
+    if as_json:
+        paths = {"csv": files.csv, "report": files.markdown, "report_html": files.html}
+        return print_json(views.as_json(summary) | paths)
+    for grid in views.grids(summary):
+        print_table(grid.columns, grid.rows, grid.title)
+    print(f"{wording.conclusion(summary)}\n\nReport: {nearby(files.html)}\nCSV: {nearby(files.csv)}")
+    return None
+
+
+def print_plan(contract: Contract, request: Request, as_json: bool) -> None:
+    frozen = resolve(contract, request)
+    arms, judge = Stages(contract, request.experiment).caller(frozen).plan()
+    plans = [*(("contestant", plan) for plan in arms), *(("judge", plan) for plan in judge)]
+    costs = [plan.estimated_cost_usd for _, plan in plans if plan.estimated_cost_usd is not None]
+    total, to_make = sum(costs) if len(costs) == len(plans) else None, sum(plan.to_make for _, plan in plans)
+    if as_json:
+        shown = ("model", "calls", "stored", "to_make", "estimated_cost_usd")
+        models = [{"role": role, **{name: getattr(plan, name) for name in shown}} for role, plan in plans]
+        figures = {"inputs": len(frozen.inputs), "to_make": to_make, "estimated_cost_usd": total}
+        return print_json({"experiment_id": request.experiment, **figures, "models": models})
+    print_table(
+        ["Model", "Role", "Calls", "Stored", "To make", "Estimated cost"],
+        [
+            (plan.model, role, plan.calls, plan.stored, plan.to_make, formats.usd(plan.estimated_cost_usd))
+            for role, plan in plans
+        ],
+    )
+    print(
+        f"{formats.count(len(frozen.inputs), 'input')}; {formats.count(to_make, 'call')} to make; estimated cost "
+        f"{formats.usd(total)}. An unreadable verdict adds one retry. No call was made."
+    )
+    return None

@@ -1,0 +1,41 @@
+"""`review --experiment`: people rate pairs blind, on a page or in a spreadsheet."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from flash_eval_pipeline.cli.shell import tell
+from flash_eval_pipeline.core.errors import FlashEvalError
+
+if TYPE_CHECKING:
+    from flash_eval_pipeline.core.contract import Contract
+
+
+def rate(
+    contract: "Contract",
+    experiment: str,
+    rater: str,
+    sample_size: int | None,
+    export: Path | None,
+    import_from: Path | None,
+    port: int,
+    open_browser: bool,
+) -> None:
+    from flash_eval_pipeline.cli.experiment_runs import refresh_experiment, show_summary
+    from flash_eval_pipeline.pairwise.stages import Stages
+    from flash_eval_pipeline.reporting.formats import count
+    from flash_eval_pipeline.review.rating import rating_app
+    from flash_eval_pipeline.review.server import serve
+
+    if export and import_from:
+        raise FlashEvalError("Give either --export or --import.")
+    ratings = Stages(contract, experiment).ratings()
+    if export:
+        pairs = count(ratings.export_sheet(export, sample_size), "pair")
+        return tell(f"Wrote {pairs} to {export}. From the top down, write a, b or tie in the column 'preferred'.")
+    if import_from:
+        choices = ratings.read_sheet(import_from)
+        new = ratings.add(choices, rater)
+        tell(f"Read {count(len(choices), 'rating')} by {rater}, {new:,} of them new or changed.")
+    else:
+        serve(rating_app(ratings, rater, sample_size), port, open_browser, tell)
+    return show_summary(contract, refresh_experiment(contract, experiment), as_json=False)

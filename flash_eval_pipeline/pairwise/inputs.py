@@ -1,0 +1,108 @@
+"""A surface's latest prompts, from a source of any size."""
+
+import heapq
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from typing import Any
+
+from flash_eval_pipeline.core.calls import Message
+from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.core.contract.sources import FieldMap, Source
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.limits import MAX_SAMPLE_CHARS
+from flash_eval_pipeline.pairwise.tables import Input
+from flash_eval_pipeline.storage.files import Row
+from flash_eval_pipeline.storage.sources import SourceQuery, read_source
+
+_ROLES = ("system", "developer", "user", "assistant")
+_UNDATED = datetime.min.replace(tzinfo=UTC)
+
+
+@dataclass(frozen=True)
+class Draw:
+    inputs: list[Input]  # oldest first
+    query: SourceQuery
+    left_out: dict[str, int]  # by reason
+
+
+def latest_inputs(contract: Contract, surface: str, source: Source, count: int | None, until: date) -> Draw:
+    """Up to `count` of them, by their time. Among rows without one, the later in the file is the later."""
+    fields = source.fields
+    if "text" not in fields.model_fields_set:
+        fields = fields.model_copy(update={"text": "prompt"})
+    extraction = read_source(contract, source, until=until, operation=surface, columns=[fields.id])
+    left_out: Counter[str] = Counter()
+    oldest_first: list[tuple[datetime, int, str]] = []
+    kept: dict[str, Row] = {}
+    for position, (input_id, row) in enumerate(_usable(extraction.rows, fields, left_out)):
+        if input_id in kept:
+            if _input(input_id, row, fields) != _input(input_id, kept[input_id], fields):
+                raise FlashEvalError(
+                    f"{row.where}: the id '{input_id}' is also that of {kept[input_id].where}, with other content. "
+                    "Give each input an id of its own."
+                )
+            left_out["duplicate"] += 1
+            continue
+        kept[input_id] = row
+        heapq.heappush(oldest_first, (_moment(row, fields) or _UNDATED, position, input_id))
+        if count is not None and len(kept) > count:
+            del kept[heapq.heappop(oldest_first)[-1]]
+    inputs = [_input(input_id, kept[input_id], fields) for *_, input_id in sorted(oldest_first)]
+    return Draw(inputs, extraction.query, dict(left_out + extraction.skipped))
+
+
+def _usable(rows: Iterator[Row], fields: FieldMap, left_out: Counter[str]) -> Iterator[tuple[str, Row]]:
+    for row in rows:
+        if row.get(fields.text) is None and not row.items("messages"):
+            left_out[f"no `{fields.text}` or `messages`"] += 1
+        elif (input_id := row.identifier(fields.id)) is None:
+            left_out["no id"] += 1
+        else:
+            yield input_id, row
+
+
+def _moment(row: Row, fields: FieldMap) -> datetime | None:
+    return row.moment(fields.timestamp) if fields.timestamp else None
+
+
+def _input(input_id: str, row: Row, fields: FieldMap) -> Input:
+    messages = _messages(row, fields)
+    turns = [f"{message['role']}: {message['content']}" for message in messages]
+    prompt = messages[0]["content"] if len(messages) == 1 else "\n\n".join(turns)
+    context = row.text("context")
+    if len(prompt) + len(context or "") > MAX_SAMPLE_CHARS:
+        raise FlashEvalError(
+            f"{row.where}: the prompt is over the limit of {MAX_SAMPLE_CHARS:,} characters. Shorten it."
+        )
+    as_json = json.dumps(messages, ensure_ascii=False)
+    return Input(input_id, prompt, as_json, context, row.identifier("user_id"), _moment(row, fields))
+
+
+def _messages(row: Row, fields: FieldMap) -> list[Message]:
+    """The conversation, unless the user has said which field holds the prompt."""
+    mapped = fields.text != "prompt" and row.get(fields.text) is not None
+    field = fields.text if mapped or not row.items("messages") else "messages"
+    if field != "messages" and not isinstance(row.get(field), list):
+        return [Message(role="user", content=row.text(field) or "")]
+    messages = [_message(turn, f"{row.where}, field '{field}'") for turn in row.items(field)]
+    if not messages or messages[-1]["role"] != "user":
+        raise FlashEvalError(
+            f"{row.where}, field '{field}': the last message is not the user's, so there is nothing to answer. "
+            "End the conversation before the assistant's reply."
+        )
+    return messages
+
+
+def _message(turn: Any, where: str) -> Message:
+    role, content = (turn.get("role"), turn.get("content")) if isinstance(turn, dict) else (None, None)
+    if isinstance(content, list) and all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content):
+        content = "".join(part["text"] for part in content)
+    if role not in _ROLES or not isinstance(content, str):
+        raise FlashEvalError(
+            f"{where}: each message needs a `role` ({', '.join(_ROLES)}) and text as its `content`, "
+            'such as {"role": "user", "content": "Hello"}.'
+        )
+    return Message(role=role, content=content)

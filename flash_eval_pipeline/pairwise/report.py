@@ -1,0 +1,88 @@
+"""An experiment's dated folder: the comparisons as CSV, a Markdown summary and an HTML report."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from markupsafe import Markup
+
+from flash_eval_pipeline.core.version import VERSION
+from flash_eval_pipeline.pairwise import wording
+from flash_eval_pipeline.pairwise.design import Design
+from flash_eval_pipeline.pairwise.stats.win_rates import Rate
+from flash_eval_pipeline.pairwise.summary import Summary
+from flash_eval_pipeline.pairwise.tables import EVAL_COMPARISONS
+from flash_eval_pipeline.pairwise.views import grids
+from flash_eval_pipeline.reporting import charts, formats
+from flash_eval_pipeline.reporting.charts import Axis, Estimate, Reference
+from flash_eval_pipeline.reporting.html import render_page
+from flash_eval_pipeline.reporting.markdown import render_markdown
+from flash_eval_pipeline.storage.atomic import write_text
+from flash_eval_pipeline.storage.sheets import write_sheet
+
+_PACKAGE = "flash_eval_pipeline.pairwise"
+_PAIRS_SHOWN = 500
+_EVEN = [Reference("even", 0.5)]
+
+
+@dataclass(frozen=True)
+class Files:
+    csv: Path
+    markdown: Path
+    html: Path
+
+    @classmethod
+    def of(cls, output: Path, design: Design) -> "Files":
+        folder = output / "experiments" / design.created_at.date().isoformat() / design.experiment
+        return cls(folder / "comparisons.csv", folder / "summary.md", folder / "report.html")
+
+
+def write_report(output: Path, summary: Summary) -> None:
+    design, columns = summary.design, EVAL_COMPARISONS.schema.names
+    files = Files.of(output, design)
+    comparisons = (each.comparison(design) for each in summary.pairs)
+    write_sheet(files.csv, columns, ([getattr(row, name) for name in columns] for row in comparisons))
+    shared = {
+        "summary": summary,
+        "design": design,
+        "inputs": summary.matchups[0].pairs,
+        "conclusion": wording.conclusion(summary),
+        "warnings": wording.warnings(summary),
+        "grids": grids(summary),
+        "version": VERSION,
+    }
+    write_text(files.markdown, render_markdown(_PACKAGE, "summary.md.j2", **shared))
+    page = render_page(
+        _PACKAGE, "report.html.j2", **shared, charts=_charts(summary), pairs=summary.pairs[:_PAIRS_SHOWN]
+    )
+    write_text(files.html, page)
+
+
+def _charts(summary: Summary) -> dict[str, Markup | None]:
+    arms, first = summary.arms.values(), summary.matchups[0]
+    rates = {
+        "By the judge": first.win_rate,
+        "At equal length": first.length_adjusted,
+        "By people": first.human_corrected,
+    }
+    estimates = [_estimate(name, found) for name, found in (summary.ranking or rates).items()]
+    measure = Axis("Beats an average model" if summary.ranking else f"Win rate of {first.model_b}", charts.share)
+    quality = {
+        arm.model: _estimate(arm.model, summary.ranking.get(arm.model))
+        if summary.ranking
+        else Estimate(arm.model, arm.mean_score)
+        for arm in arms
+    }
+    priced = [(cost, quality[arm.model]) for arm in arms if (cost := arm.spending.per_thousand_usd) is not None]
+    return {
+        "rates": charts.estimates_chart(estimates, measure, _EVEN),
+        "value": charts.scatter_chart(
+            priced, Axis("Cost per 1,000 answers", formats.usd), measure if summary.ranking else Axis("Mean score")
+        ),
+        "latency": charts.distributions_chart(
+            {arm.model: arm.spending.latencies_ms for arm in arms}, Axis("Latency, ms")
+        ),
+    }
+
+
+def _estimate(name: str, found: Rate | None) -> Estimate:
+    return Estimate(name, found.value, found.interval) if found else Estimate(name, None)
