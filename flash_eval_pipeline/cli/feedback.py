@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from flash_eval_pipeline.cli.shell import ContractOption, JsonOption, OutputOption, open_contract, print_json
+from flash_eval_pipeline.cli.shell import ContractOption, JsonOption, OutputOption, open_contract, print_json, tell
 
 app = typer.Typer(help="Live interactions: import them, see the product metrics, erase a user.", no_args_is_help=True)
 
@@ -21,7 +21,7 @@ def import_(
     """Add a file's interactions to the log. Importing the same rows again changes nothing."""
     from flash_eval_pipeline.feedback.importing import import_file
 
-    counts = import_file(open_contract(file=contract_file, output=output), file)
+    counts = import_file(open_contract(contract_file, output), file)
     if as_json:
         return print_json(asdict(counts))
     typer.echo(f"{counts.added:,} added, {counts.updated:,} with new feedback, {counts.unchanged:,} known already.")
@@ -30,3 +30,47 @@ def import_(
     if counts.without_text:
         typer.echo(f"{counts.without_text:,} stored without a `prompt` or an `output`: they count in metrics only.")
     return None
+
+
+@app.command()
+def metrics(contract_file: ContractOption = None, output: OutputOption = None, as_json: JsonOption = False) -> None:
+    """Work out the product metrics by surface, model, arm and day, and compare each experiment's arms."""
+    contract = open_contract(contract_file, output)
+
+    from flash_eval_pipeline.cli.feedback_tables import show_metrics
+    from flash_eval_pipeline.defs.assembly import assemble
+    from flash_eval_pipeline.defs.feedback import METRICS_JOB, feedback_definitions
+    from flash_eval_pipeline.defs.instance import open_instance
+    from flash_eval_pipeline.defs.launch import launch
+    from flash_eval_pipeline.feedback.measuring import Measured
+
+    with open_instance(contract) as instance:
+        launch(assemble(contract, feedback_definitions(contract)), instance, METRICS_JOB)
+    measured = Measured.stored(contract.output_dir)
+    (print_json if as_json else show_metrics)(measured.document())
+    for warning in measured.warnings:
+        tell(f"Warning: {warning}")
+
+
+@app.command()
+def erase(
+    user_id: Annotated[str, typer.Argument(metavar="USER_ID")],
+    contract_file: ContractOption = None,
+    output: OutputOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Remove one user's interactions from the log for good, and name the files that still hold their text."""
+    from flash_eval_pipeline.feedback.erasing import erase_user
+    from flash_eval_pipeline.reporting.formats import count
+
+    contract = open_contract(contract_file, output)
+    outcome = erase_user(contract, user_id)
+    if as_json:
+        print_json(asdict(outcome))
+    else:
+        typer.echo(f"Erased {count(outcome.interactions, 'interaction')}.")
+        if outcome.still_held_in:
+            typer.echo("Their text is still in these files, and in the results and models made from them:")
+            typer.echo("\n".join(f"  {path}" for path in outcome.still_held_in))
+    if contract.langfuse:
+        tell("Traces in Langfuse are not touched: delete this user's there.")

@@ -41,6 +41,7 @@ class Interaction:
     arm: str | None = None  # the model that the experiment assigned, even where another answered
     weights: dict[str, float] | None = None  # the experiment's at the time; None for an imported row
     fallback: bool = False  # the surface's fallback model was called
+    fallback_reason: str | None = None
     imported: bool = False
     topic: str | None = None
     messages: tuple[_Message, ...] = ()
@@ -63,8 +64,11 @@ class Interaction:
         return bool(self.messages and self.output) and self.stop in (None, "complete")
 
     def without_text(self) -> "Interaction":
-        cause = self.error and self.error.partition(': "')[0]  # a server's own words may quote the prompt
-        return replace(self, messages=(), output=None, context=None, preferences=None, user_reply=None, error=cause)
+        # A server's own words, which a reason gives in quotes, may repeat the prompt.
+        error, reason = (each and each.partition(': "')[0] for each in (self.error, self.fallback_reason))
+        bare = replace(self, messages=(), output=None, context=None, preferences=None, user_reply=None)
+        bare.error, bare.fallback_reason = error, reason
+        return bare
 
 
 @dataclass(slots=True, kw_only=True)

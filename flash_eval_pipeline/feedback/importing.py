@@ -88,7 +88,7 @@ def _merged(stored: _Known, again: Interaction, row: Row, add: Callable[[Feedbac
             "Only `events` and `user_reply` can be added later: give this row an id of its own, or remove it."
         )
     events = tuple(event for event in again.events if event not in stored.events)
-    reply = None if f"\n{again.user_reply}\n" in f"\n{stored.user_reply}\n" else again.user_reply
+    reply = None if f"\n{again.user_reply}\n" in f"\n{stored.user_reply or ''}\n" else again.user_reply
     if not (events or reply):
         return stored
     add(Feedback(trace_id=again.trace_id, time=clock.now(), events=events, user_reply=reply))

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, StrictBool, model_validator
 
 from flash_eval_pipeline.core.contract.base import EnvName
 from flash_eval_pipeline.core.record import Record
@@ -29,7 +29,7 @@ class FieldMap(Record):
     output_tokens: str | None = None
 
 
-PLACES = ("path", "mongo")
+PLACES = ("path", "mongo", "traffic", "langfuse")
 
 
 class Source(Record):
@@ -37,7 +37,9 @@ class Source(Record):
 
     path: str | None = Field(None, description="A JSON Lines, JSON, CSV, Parquet or xlsx file.")
     mongo: Mongo | None = None
-    days: PositiveInt | None = Field(None, description="Default: 14 for MongoDB, no window for a file.")
+    traffic: StrictBool | str | None = Field(None, description="Logged live calls: true, or a surface's name.")
+    langfuse: StrictBool | str | None = Field(None, description="Langfuse generations: true, or their name.")
+    days: PositiveInt | None = Field(None, description="Default: no window for a file, else 14.")
     filter: dict[str, Any] = Field({}, description="In MongoDB's syntax.")
     sample_size: PositiveInt | Literal["all"] = 100
     seed: int = Field(0, ge=0, lt=2**32)

@@ -6,6 +6,7 @@ file, which readers pass over. Erasing overwrites a line with spaces where it st
 
 import json
 import os
+import re
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from dataclasses import asdict, fields, is_dataclass
 from datetime import datetime
 from functools import cache
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -23,17 +24,18 @@ from flash_eval_pipeline.core.interactions import Feedback, Interaction
 from flash_eval_pipeline.storage.atomic import replacing
 
 FORMAT_VERSION = 1
-Entry = TypeVar("Entry", Interaction, Feedback)
+Entry = TypeVar("Entry")  # a dataclass
 
 _OPENING = b'{"format_version":%d,' % FORMAT_VERSION
+_TRACE_ID = re.compile(rb'"trace_id":("(?:[^"\\]|\\.)*")')
 
 
 class Log(Generic[Entry]):
     def __init__(self, folder: Path, entry_type: type[Entry]) -> None:
         self.folder = folder
-        self._codec: TypeAdapter[Entry] = _codec(entry_type)
-        self._defaults = {field.name: field.default for field in fields(entry_type)}
-        self._written: str | None = None
+        self._codec = TypeAdapter(entry_type)
+        self._defaults = {field.name: field.default for field in fields(entry_type)}  # type: ignore[arg-type]
+        self._written: Path | None = None
 
     def append(self, entry: Entry) -> None:
         """The line reaches the operating system at once, which is enough to outlive the process.
@@ -41,13 +43,10 @@ class Log(Generic[Entry]):
         No handle is kept, so a fork has nothing to share, and old files can be removed at any time.
         """
         line = self._line(entry)
-        path = f"{self.folder}/{clock.today()}-{_writer_name(os.getpid())}.jsonl"
-        try:
-            file = open(path, "ab", buffering=0)  # noqa: PTH123, SIM115 (on the path of every live call)
-        except FileNotFoundError:
+        path = self.folder / f"{clock.today()}-{_writer_name(os.getpid())}.jsonl"
+        if not self.folder.is_dir():
             self.folder.mkdir(parents=True, exist_ok=True)
-            file = Path(path).open("ab", buffering=0)  # noqa: SIM115
-        with file:
+        with path.open("ab", buffering=0) as file:
             if file.write(line) < len(line):
                 _writer_name.cache_clear()  # half a line must stay the last of its file
                 raise OSError(f"{path} cannot grow: the disk may be full")
@@ -55,8 +54,8 @@ class Log(Generic[Entry]):
 
     def sync(self) -> None:
         """Make what was appended outlive a power cut too."""
-        if self._written:
-            with Path(self._written).open("ab") as file:
+        if self._written and self._written.exists():
+            with self._written.open("ab") as file:
                 os.fsync(file.fileno())
 
     @contextmanager
@@ -129,6 +128,12 @@ def encoded(value: object) -> bytes:
     return _ENCODER.encode(value).encode(errors="replace")  # half an emoji is a Python string, but not UTF-8
 
 
+def trace_id_in(line: bytes) -> str | None:
+    """Of a whole line, or of half of one."""
+    found = _TRACE_ID.match(line, len(_OPENING))
+    return json.loads(found[1]) if found else None
+
+
 def _is_erased(line: bytes) -> bool:
     """Also true of a line that is being blanked at this moment, or whose blanking was interrupted."""
     return line.startswith(b" ") or line.endswith(b" \n") or line.isspace()
@@ -138,11 +143,6 @@ def _is_erased(line: bytes) -> bool:
 def _writer_name(pid: int) -> str:
     """Random as well, since machines and containers that share a folder reuse process ids."""
     return f"{pid}-{uuid.uuid4().hex[:8]}"
-
-
-@cache
-def _codec(entry_type: type[Any]) -> TypeAdapter[Any]:
-    return TypeAdapter(entry_type)
 
 
 def _plain(value: object) -> object:

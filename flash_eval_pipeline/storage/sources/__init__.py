@@ -8,6 +8,8 @@ from flash_eval_pipeline.core.contract.sources import Source
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.storage.sources.extraction import Extraction, Request, SourceQuery
 from flash_eval_pipeline.storage.sources.file import read_file
+from flash_eval_pipeline.storage.sources.langfuse import read_langfuse
+from flash_eval_pipeline.storage.sources.traffic import read_traffic
 
 __all__ = ["Extraction", "SourceQuery", "read_source"]
 
@@ -32,4 +34,10 @@ def read_source(
         from flash_eval_pipeline.storage.sources.mongo import read_mongo
 
         return read_mongo(source.mongo, request)
-    raise FlashEvalError(f"{contract.file.name} names no source. Add `path` or `mongo` under `source`.")
+    if source.traffic:
+        return read_traffic(contract, request)
+    if source.langfuse:
+        return read_langfuse(contract, request)
+    raise FlashEvalError(
+        f"{contract.file.name} names no source. Add `path`, `mongo`, `traffic` or `langfuse` under `source`."
+    )

@@ -73,9 +73,7 @@ class Request:
         chosen_by = [self.window and self.window.field, self.ids is not None and fields.id]
         return list(dict.fromkeys(filter(None, [*self.columns, *mapped, *chosen_by])))
 
-    def extraction(
-        self, rows: Iterable[Row], skipped: Counter[str] | None = None, **query: Any
-    ) -> Extraction:
+    def extraction(self, rows: Iterable[Row], skipped: Counter[str] | None = None, **query: Any) -> Extraction:
         """Those of `rows` that are of the operation, and in the window or among the ids."""
         skipped = Counter(skipped)
         if self.window:

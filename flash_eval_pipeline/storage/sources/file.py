@@ -13,17 +13,16 @@ from flash_eval_pipeline.storage.sources.extraction import Extraction, Request, 
 
 
 def read_file(path: Path, project: Path, request: Request) -> Extraction:
-    filter = request.source.filter
+    location = path.relative_to(project).as_posix() if path.is_relative_to(project) else path.name
     rows = read_rows(path, columns=request.needed)
-    if filter:
-        rows = _matching(rows, compile_filter(filter), sorted(filter_fields(filter)), path.name)
-    return request.extraction(
-        rows,
-        kind="file",
-        location=path.relative_to(project).as_posix() if path.is_relative_to(project) else path.name,
-        filter=extended_json(with_literals(filter)),
-        file_hash=file_hash(path),
-    )
+    return filtered(rows, request, path.name, kind="file", location=location, file_hash=file_hash(path))
+
+
+def filtered(rows: Iterator[Row], request: Request, place: str, **query: Any) -> Extraction:
+    """For any source that cannot apply the filter itself."""
+    if filter := request.source.filter:
+        rows = _matching(rows, compile_filter(filter), sorted(filter_fields(filter)), place)
+    return request.extraction(rows, filter=extended_json(with_literals(filter)), **query)
 
 
 def _matching(

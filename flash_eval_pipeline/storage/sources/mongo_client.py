@@ -40,9 +40,7 @@ def connect(mongo: Mongo) -> Iterator[Collection[dict[str, Any]]]:
 def _client(variable: str) -> MongoClient[dict[str, Any]]:
     uri = os.environ.get(variable, "").strip()
     if not uri:
-        raise FlashEvalError(
-            f"{variable} is not set. Set it to MongoDB's connection string, in the shell or in .env."
-        )
+        raise FlashEvalError(f"{variable} is not set. Set it to MongoDB's connection string, in the shell or in .env.")
     if not uri.startswith(("mongodb://", "mongodb+srv://")):
         raise _bad_uri(variable)
     defaults: dict[str, Any] = _WAITS_MS | {"uuidRepresentation": "standard", "appname": "flash-eval"}
@@ -67,9 +65,7 @@ def _require_collection(client: MongoClient[dict[str, Any]], mongo: Mongo) -> No
         return
     if names:
         remedy = suggest(mongo.collection, sorted(names))
-        raise FlashEvalError(
-            f"The database '{mongo.database}' has no collection '{mongo.collection}'. {remedy}"
-        )
+        raise FlashEvalError(f"The database '{mongo.database}' has no collection '{mongo.collection}'. {remedy}")
     remedy = suggest(mongo.database, client.list_database_names())
     raise FlashEvalError(f"MongoDB has no database '{mongo.database}' that this user can read. {remedy}")
 

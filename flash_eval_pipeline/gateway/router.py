@@ -1,0 +1,58 @@
+"""Which model serves a user."""
+
+import math
+from collections.abc import Mapping
+from hashlib import sha256
+
+from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.core.contract.surfaces import Surface
+from flash_eval_pipeline.core.errors import FlashEvalError, suggest
+
+
+def assign(experiment_id: str, user_id: str, weights: Mapping[str, float]) -> str:
+    """Weighted rendezvous hashing: each arm draws a time for the user, a heavier arm a shorter one, and the first wins.
+
+    So the arms' order does not matter, and an arm that gains weight loses nobody. Running trials rest on this recipe:
+    it must never change.
+    """
+
+    def time_of(arm: str) -> float:
+        digest = sha256(f"{experiment_id}\n{arm}\n{user_id}".encode(errors="replace")).digest()
+        return -math.log((int.from_bytes(digest[:6]) + 0.5) / 2**48) / weights[arm]
+
+    return min((arm for arm, weight in weights.items() if weight), key=time_of)
+
+
+class Router:
+    def __init__(self, contract: Contract) -> None:
+        self._contract = contract
+        self._active = {each.surface: name for name, each in contract.experiments.items() if each.active}
+
+    def surface(self, name: str) -> Surface:
+        surfaces = self._contract.surfaces
+        if name not in surfaces:
+            raise FlashEvalError(f"{self._contract.file.name} has no surface '{name}'. {suggest(str(name), surfaces)}")
+        return surfaces[name]
+
+    def active_experiment(self, surface: str) -> str | None:
+        return self._active.get(surface)
+
+    def arm(self, surface: str, user_id: str | None, experiment_id: str | None) -> str | None:
+        """None where the user takes part in no experiment: none is named, it is switched off, or they have no id."""
+        if experiment_id is None:
+            return None
+        experiments, file = self._contract.experiments, self._contract.file.name
+        if not (experiment := experiments.get(experiment_id)):
+            raise FlashEvalError(f"{file} has no experiment '{experiment_id}'. {suggest(experiment_id, experiments)}")
+        if experiment.surface != surface:
+            raise FlashEvalError(f"The experiment '{experiment_id}' is on '{experiment.surface}', not on '{surface}'.")
+        return assign(experiment_id, user_id, experiment.arms) if experiment.active and user_id else None
+
+    def models_in_use(self) -> set[tuple[str, bool]]:
+        """Each model that a call can reach, and whether a fallback stands behind it there."""
+        used = set()
+        for name, surface in self._contract.surfaces.items():
+            arms = self._contract.experiments[self._active[name]].arms if name in self._active else {}
+            for key in filter(None, [surface.model, surface.fallback, *(arm for arm in arms if arms[arm])]):
+                used.add((key, surface.fallback not in (None, key)))
+        return used

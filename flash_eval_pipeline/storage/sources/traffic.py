@@ -1,0 +1,95 @@
+"""Logged live calls as production rows, under the names that golden sets and experiments expect."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from flash_eval_pipeline.core.calls import Message
+from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.filters import filter_fields
+from flash_eval_pipeline.core.interactions import Interaction
+from flash_eval_pipeline.storage.files import Row
+from flash_eval_pipeline.storage.files.columns import require_columns
+from flash_eval_pipeline.storage.interactions import read_interactions
+from flash_eval_pipeline.storage.sources.extraction import Extraction, Request
+from flash_eval_pipeline.storage.sources.file import filtered
+
+
+def read_traffic(contract: Contract, request: Request) -> Extraction:
+    named = request.source.traffic
+    surface = named if isinstance(named, str) else request.operation
+    place = f"the traffic log of '{surface}'"
+    rows = require_columns(_rows(contract, surface), request.needed, place)
+    return filtered(baseline_answers(contract, request, rows, place), request, place, kind="traffic", location=place)
+
+
+def prompt_fields(messages: Sequence[Message]) -> dict[str, Any]:
+    """A conversation of several turns has no one `input_text`, so a golden set leaves it out."""
+    turns = [message["content"] for message in messages if message["role"] not in ("system", "developer")]
+    system = [message["content"] for message in messages if message["role"] in ("system", "developer")]
+    text = turns[0] if len(turns) == 1 else None
+    answerable = list(messages) if messages and messages[-1]["role"] == "user" else []
+    return {"input_text": text, "prompt": text, "messages": answerable, "system": "\n\n".join(system) or None}
+
+
+def baseline_answers(contract: Contract, request: Request, rows: Iterable[Row], place: str) -> Iterator[Row]:
+    """Another arm's answer is not the baseline's: its row has no stored answer, but still counts as volume.
+
+    A contract that maps or filters on the model has made its own choice.
+    """
+    source = request.source
+    chosen = source.fields.model or "model" in filter_fields(source.filter)
+    if chosen or source.fields.baseline not in request.columns or request.operation not in contract.operations:
+        yield from rows
+        return
+    key = contract.operation(request.operation).baseline or ""
+    names = {key, contract.models[key].model if key in contract.models else key}
+    seen = set()
+    for row in rows:
+        seen.add(model := row.values["model"])
+        if model is not None and model not in names:
+            row.values["haiku_output"] = None
+        yield row
+    if seen and seen.isdisjoint({None, *names}):
+        raise FlashEvalError(
+            f"No answer in {place} is from the baseline '{key}'; they are from {', '.join(sorted(seen)[:5])}. "
+            "Correct `baseline`, or choose the model with `source.filter: {model: ...}`."
+        )
+
+
+def _rows(contract: Contract, surface: str | None) -> Iterator[Row]:
+    surfaces, has_text = set(), False
+    for interaction in read_interactions(contract):
+        surfaces.add(interaction.surface)
+        if interaction.surface == surface:
+            has_text = has_text or bool(interaction.messages)
+            yield Row(_values(interaction), f"the logged call {interaction.trace_id}")
+    if surface not in surfaces:
+        known = ", ".join(sorted(surfaces)[:10])
+        remedy = f"Name one of these in `traffic`: {known}." if known else "Use the gateway, or `feedback import`."
+        raise FlashEvalError(f"No traffic is logged for the surface '{surface}'. {remedy}")
+    if not has_text:
+        raise FlashEvalError(f"The traffic of '{surface}' was logged without its prompts. See `log_text`.")
+
+
+def _values(each: Interaction) -> dict[str, Any]:
+    return prompt_fields(each.messages) | {
+        "input_id": each.trace_id,
+        "timestamp": each.time,
+        "haiku_output": each.output if each.is_whole else None,
+        "output": each.output,
+        "user_id": each.user_id,
+        "surface": each.surface,
+        "model": each.model,
+        "experiment_id": each.experiment_id,
+        "arm": each.arm,
+        "fallback": each.fallback,
+        "topic": each.topic,
+        "context": each.context,
+        "preferences": each.preferences,
+        "events": list(each.events),
+        "user_reply": each.user_reply,
+        "latency_ms": each.latency_ms if each.imported else each.model_latency_ms,
+        "input_tokens": each.usage and each.usage.prompt_tokens,
+        "output_tokens": each.usage and each.usage.output_tokens,
+    }

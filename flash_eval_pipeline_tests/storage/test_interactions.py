@@ -1,0 +1,99 @@
+import subprocess
+import sys
+from datetime import UTC, datetime
+
+import pytest
+
+from flash_eval_pipeline import FlashEvalError
+from flash_eval_pipeline.core.interactions import Interaction
+from flash_eval_pipeline.storage.interactions.log import calls_log
+from flash_eval_pipeline_tests.support.traffic import live_project, logged, stored_text
+
+WRITER = """
+import sys
+from pathlib import Path
+from flash_eval_pipeline.core import clock
+from flash_eval_pipeline.core.interactions import Interaction
+from flash_eval_pipeline.storage.interactions.log import calls_log
+name, count = sys.argv[1], int(sys.argv[2])
+log = calls_log(Path("data"))
+def write(n, size=9000):
+    user = name if n % 2 else "leaver"
+    usual = {"time": clock.now(), "surface": "s", "model": "m"}
+    log.append(Interaction(trace_id=f"{name}{n}", user_id=user, output="x" * size, **usual))
+print(flush=True)
+sys.stdin.readline()
+for n in range(count):
+    write(n)
+    if n == 100:
+        print(flush=True)
+"""
+
+
+def start(folder, counts, script=WRITER):
+    """Writers that all begin together."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": folder}
+    writers = [subprocess.Popen([sys.executable, "-c", script, name, str(n)], **pipes) for name, n in counts.items()]
+    for writer in writers:
+        writer.stdout.readline()
+    for writer in writers:
+        writer.stdin.close()
+    return writers
+
+
+def test_four_processes_lose_nothing_and_a_killed_one_damages_nothing(tmp_path):
+    project = live_project(tmp_path)
+    killed, *others = start(tmp_path, {"k": 5000, **dict.fromkeys("abcd", 500)})
+    killed.stdout.readline()
+    killed.kill()
+    killed.wait()
+    assert [writer.wait() for writer in others] == [0] * 4
+    found = logged(project)
+    ids = {each.trace_id for each in found}
+    assert {f"{name}{n}" for name in "abcd" for n in range(500)} | {f"k{n}" for n in range(101)} <= ids
+    assert len(ids) == len(found)
+    assert {len(each.output) for each in found} == {9000}
+
+
+def test_erasing_loses_nothing_that_is_being_written(tmp_path):
+    project = live_project(tmp_path)
+    (writer,) = start(tmp_path, {"a": 2000})
+    writer.stdout.readline()
+    assert project.cli("feedback", "erase", "leaver", "--json").json["interactions"] > 50
+    assert writer.wait() == 0
+    assert sum(each.user_id == "a" for each in logged(project)) == 1000
+
+
+def test_a_write_that_is_cut_short_spoils_no_later_one(tmp_path):
+    project = live_project(tmp_path)
+    capped = """
+import resource
+resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+write(1, 10)
+try:
+    write(2)
+except OSError:
+    write(3, 10)
+"""
+    assert start(tmp_path, {"a": 0}, WRITER + capped)[0].wait() == 0
+    assert [each.trace_id for each in logged(project)] == ["a1", "a3"]
+    assert "leaver" in stored_text(project)
+    project.cli("feedback", "erase", "leaver")
+    assert "leaver" not in stored_text(project)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"format_version":2,"trace_id":"t"}', "line 2 was written by a newer"),
+        ('{"format_version":1,"trace_id":"t"}', "line 2 is damaged"),
+        ("nonsense", "line 2 is damaged"),
+    ],
+)
+def test_a_line_that_cannot_be_read_is_never_passed_over(tmp_path, line, message):
+    project, log = live_project(tmp_path), calls_log(tmp_path / "data")
+    log.append(Interaction(trace_id="t", time=datetime.now(UTC), user_id=None, surface="s", model="m"))
+    with log.files()[0].open("a") as file:
+        file.write(line + "\n")
+    with pytest.raises(FlashEvalError, match=message):
+        logged(project)
