@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from flash_eval_pipeline.cli.shell import tell
-from flash_eval_pipeline.core.errors import FlashEvalError
 
 if TYPE_CHECKING:
     from flash_eval_pipeline.core.contract import Contract
@@ -26,8 +25,6 @@ def rate(
     from flash_eval_pipeline.review.rating import rating_app
     from flash_eval_pipeline.review.server import serve
 
-    if export and import_from:
-        raise FlashEvalError("Give either --export or --import.")
     ratings = Stages(contract, experiment).ratings()
     if export:
         pairs = count(ratings.export_sheet(export, sample_size), "pair")

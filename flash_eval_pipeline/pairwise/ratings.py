@@ -91,8 +91,6 @@ class Ratings:
 
     def add(self, choices: Mapping[str, Preference], rater: str) -> int:
         """Store, all or none, the sides chosen by pair key. Gives the number that were new or changed."""
-        if not rater.strip():
-            raise FlashEvalError("A rating needs the rater's name. Give it with --rater.")
         earlier = self.choices(rater)
         new = [(self._pairs[key], choice) for key, choice in choices.items() if earlier.get(key) != choice]
         self._ledger.append(

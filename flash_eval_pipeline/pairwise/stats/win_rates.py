@@ -108,7 +108,9 @@ def human_corrected(verdicts: Sequence[Preference], rated: Sequence[tuple[Prefer
     judge, people = np.array([[POINTS[each] for each in pair] for pair in rated]).T
     weight = _share(np.cov(judge, people, ddof=0)[0, 1] / judge.var()) if judge.var() else 0.0
     value = _share(people.mean() + weight * (np.mean([POINTS[each] for each in verdicts]) - judge.mean()))
-    variance = _spread(people) / total + (1 / size - 1 / total) * _spread(people - weight * judge)
+    # A small sample that shows no disagreement has not ruled it out, so some is added: more as the judge weighs more.
+    errors = _spread(people - weight * judge, added=0.5 + weight**2)
+    variance = _spread(people, added=0.5) / total + (1 / size - 1 / total) * errors
     # Wilson's interval for as many plain ratings as would be this precise, since a normal one fails near 0 and 1.
     centre = (size * value + 1) / (size + 2)
     pull = _student(size - 2) ** 2 * variance / (centre * (1 - centre))
@@ -118,9 +120,8 @@ def human_corrected(verdicts: Sequence[Preference], rated: Sequence[tuple[Prefer
     )
 
 
-def _spread(values: Floats) -> float:
-    """The variance, with half a disagreement added: a small sample that shows none has not ruled them out."""
-    return float((len(values) * values.var() + 0.5) / (len(values) - 1))
+def _spread(values: Floats, added: float) -> float:
+    return float((len(values) * values.var() + added) / (len(values) - 1))
 
 
 def _student(freedom: int) -> float:

@@ -1,0 +1,139 @@
+"""Blind ratings by sheet and by page, and what they do to the results."""
+
+import csv
+import re
+
+import pytest
+from openpyxl import load_workbook
+
+from flash_eval_pipeline.pairwise.stages import Stages
+from flash_eval_pipeline.pairwise.tables import EVAL_COMPARISONS
+from flash_eval_pipeline.pairwise.views import as_json
+from flash_eval_pipeline.review.rating import rating_app
+from flash_eval_pipeline.review.server import serving
+from flash_eval_pipeline_tests.support.browser import open_tab
+from flash_eval_pipeline_tests.support.experiments import DEAR_WINS, recorded_project, staged
+
+REVIEW = ("review", "--experiment", "trial")
+
+
+@pytest.fixture
+def project(tmp_path):
+    """The judge prefers dear's fancy answer in all 24 pairs."""
+    made = recorded_project(tmp_path, [DEAR_WINS] * 24)
+    staged(made)
+    return made
+
+
+def exported(project, *options):
+    path = project.folder / "sheet.csv"
+    assert project.cli(*REVIEW, "--export", path, *options).status == 0
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def side_of(word, row):
+    return "a" if word in row["answer_a"] else "b"
+
+
+def give(project, rater, choices):
+    Stages(project.contract, "trial").ratings().add(choices, rater)
+    return as_json(Stages(project.contract, "trial").summary())
+
+
+def test_a_sheet_is_blind_shuffled_and_never_overwritten(project):
+    rows = exported(project, "--sample-size", 20)
+    assert len(rows) == 20
+    assert not re.search("cheap|dear|trial|Because", project.read("sheet.csv"))
+    assert {side_of("Plain", row) for row in rows} == {"a", "b"}
+    numbers = [int(row["prompt"].split()[-1]) for row in rows]
+    assert numbers != sorted(numbers)
+    assert "may hold ratings" in project.cli(*REVIEW, "--export", project.folder / "sheet.csv").stderr
+
+
+def test_people_who_disagree_with_the_judge_turn_the_result(project):
+    path = project.folder / "sheet.xlsx"
+    project.cli(*REVIEW, "--export", path, "--sample-size", 12)
+    book = load_workbook(path)
+    for row in book.active.iter_rows(min_row=2):
+        book.active.cell(row[0].row, 6, " A" if "Plain" in row[3].value else "b")
+    book.save(path)
+    outcome = project.cli(*REVIEW, "--import", path, "--by", "Ana")
+    assert "12 of them new" in outcome.stderr
+    assert "buys worse answers than cheap: its win rate corrected by people's ratings is 0.0%" in outcome.stdout
+    rows = Stages(project.contract, "trial").partition.read(EVAL_COMPARISONS).rows
+    assert sorted(str(row.human_preferred) for row in rows) == ["None"] * 12 + ["a"] * 12
+    assert "0 of them new" in project.cli(*REVIEW, "--import", path, "--by", "ana").stderr
+    assert len(project.read("reviews/ratings/trial.jsonl").splitlines()) == 12
+
+
+def test_the_majority_of_each_raters_latest_counts(project):
+    rows = exported(project)[:4]
+    plain, fancy = ({row["pair"]: side_of(word, row) for row in rows} for word in ("Plain", "Fancy"))
+    give(project, "ana", plain)
+    assert give(project, "ben", fancy)["judge_agreement"]["agreed"] == 0  # one each is a tie
+    assert give(project, "cy", fancy)["judge_agreement"]["agreed"] == 4
+    result = give(project, "Cy", {rows[0]["pair"]: plain[rows[0]["pair"]]})
+    assert result["judge_agreement"]["agreed"] == 3
+    assert [(*each["raters"], each["agreed"]) for each in result["rater_agreement"]] == [
+        ("ana", "ben", 0),
+        ("ana", "cy", 1),
+        ("ben", "cy", 3),
+    ]
+
+
+def test_pairs_that_a_rater_picked_out_do_not_correct_the_judge(project):
+    first, *others = exported(project)
+    result = give(project, "ana", {row["pair"]: side_of("Plain", row) for row in others})
+    assert (result["rated"], result["human_corrected_win_rate_b"]) == (23, None)
+    assert "leaves out 23 rated pairs" in " ".join(result["warnings"])
+    result = give(project, "ben", {first["pair"]: "tie"})
+    assert result["human_corrected_win_rate_b"] == pytest.approx(0.5 / 24)
+
+
+def test_a_rating_does_not_pass_to_another_answer(project):
+    give(project, "ana", {row["pair"]: "tie" for row in exported(project)})
+    project.write("cheap.jsonl", project.read("cheap.jsonl").replace('Plain answer 3"', 'Rewritten"'))
+    result = as_json(staged(project).summary())
+    assert result["rated"] == 23
+    assert "1 rating of answers that this experiment no longer holds" in " ".join(result["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [("{1},maybe", "'maybe' is not a, b or tie"), ("p000,a", "no pair of this"), ("{0},b", "rated otherwise")],
+)
+def test_a_sheet_with_a_bad_row_stores_nothing(project, line, message):
+    keys = [row["pair"] for row in exported(project)]
+    project.write("filled.csv", f"pair,preferred\n{keys[0]},a\n{line.format(*keys)}\n")
+    outcome = project.cli(*REVIEW, "--import", project.folder / "filled.csv")
+    assert (outcome.status, "line 3" in outcome.stderr, message in outcome.stderr) == (2, True, True)
+    assert not (project.folder / "reviews/ratings/trial.jsonl").exists()
+
+
+@pytest.mark.slow
+def test_a_person_rates_pairs_in_the_browser(tmp_path):
+    project = recorded_project(tmp_path, [DEAR_WINS] * 4)
+    project.write("cheap.jsonl", project.read("cheap.jsonl").replace("Plain", "<img src=x onerror=alert(1)> Plain"))
+    stages = staged(project)
+    with serving(rating_app(stages.ratings(), "ana", 3)) as url, open_tab(width=420, record=True) as tab:
+        page = tab.page
+
+        def plain_side(place):
+            page.get_by_text(f"pair {place} of 3").wait_for()
+            return "A" if "Plain" in page.inner_text("#answer-a") else "B"
+
+        page.goto(url)
+        assert "<img src=x" in page.inner_text("main") and not tab.overflows()
+        page.get_by_role("button", name=f"{plain_side(1)} is better").click()
+        plain_side(2)
+        with page.expect_navigation():
+            page.keyboard.press("t")
+        page.get_by_role("link", name="Back").click()
+        assert plain_side(2) and "Tie" in page.inner_text("[aria-pressed=true]")
+        page.get_by_role("button", name=f"{plain_side(2)} is better").click()
+        plain_side(3)
+        page.get_by_role("button", name="Tie").click()
+        page.get_by_text("All rated").wait_for()
+        assert not re.search(r"\b(cheap|dear|referee|trial|Because)\b", "".join(tab.received))
+    assert sorted(str(each.human_preferred) for each in stages.summary().pairs) == ["None", "a", "a", "tie"]

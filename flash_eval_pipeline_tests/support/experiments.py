@@ -1,0 +1,74 @@
+"""Projects for pairwise experiments: on recorded answers, or on a scripted server."""
+
+import json
+import re
+
+from flash_eval_pipeline.pairwise.requests import Request
+from flash_eval_pipeline.pairwise.stages import Stages
+from flash_eval_pipeline_tests.support.project import Project
+
+COMPARE = ("compare", "--experiment", "trial", "--surface", "ambient", "--model-a", "cheap", "--model-b", "dear")
+PRICES = {"cheap": {"input": 1, "output": 5}, "dear": {"input": 3, "output": 15}}
+
+
+def verdict(preferred, score_a=3, score_b=3, rationale="Because."):
+    return json.dumps({"score_a": score_a, "score_b": score_b, "preferred": preferred, "rationale": rationale})
+
+
+def shown(request):
+    """The two answers in a request to the judge, in the order shown."""
+    fenced = re.findall(r"<answer_([AB]) (\w{12})>\n(.*?)\n</answer_\1 \2>", request.prompt, re.DOTALL)
+    return [text for *_, text in fenced]
+
+
+def with_inputs(folder, count):
+    project = Project(folder)
+    rows = ({"input_id": f"i{n:02}", "prompt": f"question {n}", "context": f"balance {n}"} for n in range(count))
+    project.write_rows("ambient.jsonl", rows)
+    project.configure(surfaces={"ambient": {"model": "cheap", "inputs": "ambient.jsonl"}}, judge={"model": "referee"})
+    return project
+
+
+def served_project(folder, server, count=4, models=("cheap", "dear")):
+    """Each model is asked for by its key, the judge as `referee`."""
+    project = with_inputs(folder, count)
+    entries = {key: server.entry("openai", key, price=PRICES.get(key, PRICES["dear"])) for key in [*models, "referee"]}
+    project.configure(models={key: entry | {"max_attempts": 1} for key, entry in entries.items()})
+    return project
+
+
+def recorded_project(folder, verdicts):
+    """`verdicts` has, for each input, the judge's raw replies with cheap's answer first and with dear's first."""
+    project = with_inputs(folder, len(verdicts))
+    usage = {"input_tokens": 100, "output_tokens": 10, "latency_ms": 500}
+    for key, word in {"cheap": "Plain", "dear": "Fancy"}.items():
+        rows = ({"input_id": f"i{n:02}", "output": f"{word} answer {n}", **usage} for n in range(len(verdicts)))
+        project.write_rows(f"{key}.jsonl", rows)
+    project.write_rows(
+        "referee.jsonl",
+        (
+            {"input_id": f"i{n:02}/{order}", "output": reply, **usage}
+            for n, replies in enumerate(verdicts)
+            for order, reply in zip(("cheap/dear", "dear/cheap"), replies, strict=True)
+        ),
+    )
+    project.configure(
+        models={
+            key: {"provider": "recorded", "path": f"{key}.jsonl", "price": PRICES.get(key, PRICES["dear"])}
+            for key in ("cheap", "dear", "referee")
+        }
+    )
+    return project
+
+
+def staged(project):
+    """The experiment `trial` up to the judge's replies, without Dagster."""
+    stages = Stages(project.contract, "trial")
+    stages.freeze(Request("trial", "ambient", ("cheap", "dear")))
+    stages.answers()
+    stages.judge_calls()
+    return stages
+
+
+CHEAP_WINS = (verdict("A", 4, 2), verdict("B", 2, 4))
+DEAR_WINS = (verdict("B", 2, 4), verdict("A", 4, 2))
