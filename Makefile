@@ -9,18 +9,22 @@ setup: .venv/.installed
 .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit("Flash Eval needs Python 3.11 or newer: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv .venv
-	$(INSTALL) --editable '.[dev]'
+	$(INSTALL) --editable .
 	$(BIN)/python -m compileall -q flash_eval_pipeline
 	touch $@
 
-.venv/.training: .venv/.installed
+.venv/.testing: .venv/.installed
+	$(INSTALL) --editable '.[dev]'
+	touch $@
+
+.venv/.training: .venv/.testing
 	$(INSTALL) --editable '.[train]'
 	touch $@
 
 demo: setup
 	$(BIN)/flash-eval demo
 
-test: setup
+test: .venv/.testing
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile -m 'not slow'
 
 # Browser, MongoDB, Celery, training and install tests. Those whose program is missing skip, except in CI.

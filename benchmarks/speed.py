@@ -97,9 +97,7 @@ def main() -> None:
     options = parser.parse_args()
     bare = live(options.samples, options.inspect)
     small, large = recorded(10_000), recorded(100_000)
-    print(
-        f"  {large.seconds / bare.seconds:.2f} x the bare loop; {large.seconds / small.seconds:.1f} x for 10 x the samples"
-    )
+    print(f"  {large.seconds / bare.seconds:.2f} x the bare loop; {large.seconds / small.seconds:.1f} x 10,000")
     drawn(1_000_000)
 
 

@@ -93,8 +93,13 @@ def _total(values: list[Any]) -> Any:
 
 def _prompts(setups: list["Setup"], input_id: str) -> list[dict[str, Any]]:
     found = [
-        {"operation": setup.operation, "model": call.model, "input_id": call.input_id}
-        | {"system": call.settings.system, "prompt": call.messages[0]["content"]}
+        {
+            "operation": setup.operation,
+            "model": call.model,
+            "input_id": call.input_id,
+            "system": call.settings.system,
+            "prompt": call.messages[0]["content"],
+        }
         for setup in setups
         for call in setup.calls
         if call.input_id == (setup.golden.samples[0].input_id if input_id == "first" else input_id)

@@ -1,6 +1,7 @@
 """What every command shares: options, exit statuses, and how errors and JSON are printed."""
 
 import errno
+import gc
 import json
 from datetime import date
 from enum import IntEnum
@@ -70,6 +71,8 @@ class FriendlyErrors(TyperGroup):
     """Turns the errors that users can mend into a short message and an exit status."""
 
     def invoke(self, ctx: Any) -> Any:
+        # Runs hold many long-lived rows and make few cycles; by default a third of the time goes to looking for them.
+        gc.set_threshold(100_000)
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:

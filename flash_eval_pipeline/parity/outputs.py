@@ -48,7 +48,7 @@ def answers_in(outputs: Sequence[Output]) -> Iterator[tuple[Call, Answer]]:
 
 
 def call_cost(usage: Usage | None, price: PriceSchedule | None) -> float | None:
-    return float(price.periods[0].cost_usd([usage])) if usage and price else None
+    return price.periods[0].call_cost_usd(usage) if usage and price else None
 
 
 def _output(call: Call, reply: Reply, price: PriceSchedule | None, paid_on: date | None) -> Output:

@@ -15,7 +15,7 @@ from flash_eval_pipeline.core.hashing import short
 from flash_eval_pipeline.parity.golden.extract import extract
 from flash_eval_pipeline.parity.golden.frozen import GoldenRef, latest_draft, read_frozen
 from flash_eval_pipeline.parity.golden.profile import review_stored_answers
-from flash_eval_pipeline.parity.golden.samples import GoldenSet, Manifest
+from flash_eval_pipeline.parity.golden.samples import GoldenSet, Manifest, hash_samples
 from flash_eval_pipeline.parity.lock import Lock
 from flash_eval_pipeline.parity.prompts import build_calls, prompt_fields
 from flash_eval_pipeline.parity.rules import Rules, rules_of
@@ -65,7 +65,7 @@ def locked_golden_set(contract: Contract, lock: Lock, operation: str) -> GoldenS
             f"{short(golden.hash)}, locked {short(locked.golden.hash)}). Restore the file, or draw a new set "
             "with `flash-eval lock --amend REASON --redraw`."
         )
-    return GoldenSet(locked.golden.manifest, golden.samples)
+    return replace(golden, manifest=locked.golden.manifest)
 
 
 def source_change(contract: Contract, manifest: Manifest) -> list[str]:
@@ -134,7 +134,7 @@ def _widened(
             )
         merged = json.loads(again.source_fields) | json.loads(sample.source_fields)
         samples.append(replace(sample, source_fields=json.dumps(dict(sorted(merged.items())))))
-    return GoldenSet(frozen.manifest.model_copy(update={"fields": sorted(fields)}), samples)
+    return GoldenSet(frozen.manifest.model_copy(update={"fields": sorted(fields)}), samples, hash_samples(samples))
 
 
 def _fetch_again(contract: Contract, operation: str, rules: Rules, ref: GoldenRef, fields: set[str]) -> GoldenSet:

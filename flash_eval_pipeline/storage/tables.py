@@ -6,7 +6,7 @@ A table's row type is a dataclass: its fields give the Arrow schema and the colu
 import json
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from datetime import date, datetime
 from functools import cached_property
 from pathlib import Path
@@ -55,6 +55,10 @@ class Stored(Header, Generic[Row]):
     rows: list[Row]
 
 
+# Each stage reads what the one before has just written. Bytes that are known need no parsing again.
+_last_seen: dict[str, tuple[bytes, Stored[Any]]] = {}
+
+
 @dataclass(frozen=True)
 class Table(Generic[Row]):
     """One kind of stored row. Describe a column as `Annotated[type, "what it holds"]`."""
@@ -93,7 +97,7 @@ class Table(Generic[Row]):
                 kept = self.path(output / "history", keys).with_name(f"{short(earlier)}.parquet")
                 with replacing(kept) as scratch:
                     shutil.copyfile(path, scratch)
-        _save(arrow, path)
+        self._save(arrow, path, header, rows)
         return header
 
     def read(self, output: Path, keys: Mapping[str, str]) -> Stored[Row]:
@@ -105,13 +109,20 @@ class Table(Generic[Row]):
 
     def write_file(self, path: Path, rows: Sequence[Row], meta: Mapping[str, Any]) -> Header:
         arrow, header = self._pack(rows, meta, None)
-        _save(arrow, path)
+        self._save(arrow, path, header, rows)
         return header
 
     def read_file(self, path: Path) -> Stored[Row]:
         """The rows of a file, once they are shown to match its hash."""
+        content = path.read_bytes()
+        known = _last_seen.get(self.name)
+        if known is None or known[0] != content:
+            known = _last_seen[self.name] = content, self._parse(content, path)
+        return replace(known[1], rows=list(known[1].rows))
+
+    def _parse(self, content: bytes, path: Path) -> Stored[Row]:
         try:
-            with pq.ParquetFile(path) as file:
+            with pq.ParquetFile(pa.BufferReader(content)) as file:
                 header, columns = _header(file, path), file.read().to_pydict()
         except (pa.ArrowException, OSError, ValueError) as error:
             raise DamagedFile(path, "it cannot be read as Parquet") from error
@@ -128,6 +139,11 @@ class Table(Generic[Row]):
         header = Header(self._hash(arrow.to_pydict(), plain_meta), plain_meta, run_id)
         described = {"format_version": FORMAT_VERSION, **vars(header)}
         return arrow.replace_schema_metadata({_HEADER_KEY: json.dumps(described)}), header
+
+    def _save(self, arrow: pa.Table, path: Path, header: Header, rows: Sequence[Row]) -> None:
+        with replacing(path) as scratch:
+            pq.write_table(arrow, scratch, compression="zstd")
+            _last_seen[self.name] = scratch.read_bytes(), Stored(**vars(header), rows=list(rows))
 
     def _hash(self, columns: Mapping[str, list[Any]], meta: Mapping[str, Any]) -> str:
         hashes = {name: fingerprint(values) for name, values in columns.items() if name not in self.unhashed}
@@ -161,11 +177,6 @@ def _header(file: pq.ParquetFile, path: Path) -> Header:
         return Header(**described)
     except (TypeError, KeyError, ValueError):
         raise DamagedFile(path, "its Flash Eval header is gone") from None
-
-
-def _save(arrow: pa.Table, path: Path) -> None:
-    with replacing(path) as scratch:
-        pq.write_table(arrow, scratch, compression="zstd")
 
 
 def _column(name: str, hint: Any) -> pa.Field:

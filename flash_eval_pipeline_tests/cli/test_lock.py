@@ -95,10 +95,10 @@ def test_an_amendment_rescores_with_no_calls_and_shows_in_every_later_record(tmp
     edit(project, "operations.sentiment.synonyms", {"bullish": "positive"})
     stages = Stages(project.contract, Partition(tmp_path / "data", clock.today(), "sentiment"))
     for step in (stages.golden_set, lambda: stages.model_outputs(Permission()), stages.sample_scores):
-        with pytest.raises(FlashEvalError, match="differ from contract.lock"):  # as from the UI
+        with pytest.raises(FlashEvalError, match="differ from contract"):  # as from the UI
             step()
     project.cli("lock", "--amend", "Production reads bullish as positive")
-    with pytest.raises(FlashEvalError, match="sample_scores of .* is out of date"):
+    with pytest.raises(FlashEvalError, match=r"sample_scores of .* is out of date"):
         stages.operation_gates()
     assert project.cli("verify").status == 0
     result = project.cli("run", "--json").result

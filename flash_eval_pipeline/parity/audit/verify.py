@@ -14,7 +14,7 @@ from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.hashing import short
 from flash_eval_pipeline.core.version import VERSION
 from flash_eval_pipeline.parity.golden.frozen import read_frozen
-from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET
+from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, hash_samples
 from flash_eval_pipeline.parity.lock import Lock, read_lock, version_of
 from flash_eval_pipeline.parity.outputs import call_cost, score_rows
 from flash_eval_pipeline.parity.people.signoff import approvals_of
@@ -95,7 +95,7 @@ class _Auditor:
 
     def _golden_set(self) -> Iterator[str]:
         results = self.results
-        meta, found = results.partition.header(GOLDEN_SET).meta, results.golden.hash
+        meta, found = results.partition.header(GOLDEN_SET).meta, hash_samples(results.golden.samples)
         if found != meta["golden_hash"]:
             yield f"the samples hash to {short(found)}, but {short(meta['golden_hash'])} was frozen"
         frozen = self.contract.path(meta["file"])

@@ -12,7 +12,7 @@ from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.contract.sources import FieldMap, Source
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.parity.golden.pool import DUPLICATE, Pool
-from flash_eval_pipeline.parity.golden.samples import GoldenSet, Manifest
+from flash_eval_pipeline.parity.golden.samples import GoldenSet, Manifest, hash_samples
 from flash_eval_pipeline.parity.golden.strata import draw
 from flash_eval_pipeline.parity.rules import Rules
 from flash_eval_pipeline.parity.scoring.scorer import Scorer
@@ -60,7 +60,8 @@ def extract(
         strata=drawn.strata,
         daily_volume=source_rows / source.window_days if source.window_days else None,
     )
-    return GoldenSet(manifest, sorted(samples, key=lambda sample: sample.input_id))
+    samples.sort(key=lambda sample: sample.input_id)
+    return GoldenSet(manifest, samples, hash_samples(samples))
 
 
 def _profile(pool: Pool) -> pd.DataFrame:

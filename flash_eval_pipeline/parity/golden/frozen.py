@@ -7,7 +7,7 @@ from typing import Any
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.hashing import fingerprint, short
 from flash_eval_pipeline.core.record import Record
-from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, GoldenSet, Manifest
+from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, GoldenSet, Manifest, hash_samples
 from flash_eval_pipeline.storage.tables import DamagedFile, Stored, read_header
 
 
@@ -35,7 +35,7 @@ def meta_of(golden: GoldenSet) -> dict[str, Any]:
 
 
 def from_stored(stored: Stored[Any]) -> GoldenSet:
-    return GoldenSet(Manifest.model_validate(stored.meta["manifest"]), stored.rows)
+    return GoldenSet(Manifest.model_validate(stored.meta["manifest"]), stored.rows, stored.meta["golden_hash"])
 
 
 def freeze(contract: Contract, operation: str, golden: GoldenSet) -> Path:
@@ -48,8 +48,8 @@ def freeze(contract: Contract, operation: str, golden: GoldenSet) -> Path:
 
 def read_frozen(path: Path, expected_hash: str) -> GoldenSet:
     golden = from_stored(GOLDEN_SET.read_file(path))
-    if golden.hash != expected_hash:
-        raise DamagedFile(path, f"its hash is {short(golden.hash)}, but {short(expected_hash)} was frozen")
+    if (found := hash_samples(golden.samples)) != expected_hash:
+        raise DamagedFile(path, f"its hash is {short(found)}, but {short(expected_hash)} was frozen")
     return golden
 
 

@@ -46,11 +46,13 @@ def review_stored_answers(operation: str, samples: Sequence[Sample], rules: Rule
 
 def _band_contradictions(operation: str, samples: Sequence[Sample], rules: Rules) -> list[str]:
     scorer, band = Scorer(rules.scoring), rules.scoring.neutral_band
+    if band is None:
+        return []
     readings = (stored_reading(sample, scorer) for sample in samples)
     agrees = [
         band_label(reading.score, band) == str(reading.label).casefold()
         for reading in readings
-        if band and reading.score is not None
+        if reading.score is not None
     ]
     contradicted = agrees.count(False)
     finding = (

@@ -1,9 +1,9 @@
 """A golden set, and the account of how it was drawn."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
 from typing import Annotated, Any
 
 from flash_eval_pipeline.core.hashing import fingerprint
@@ -56,17 +56,18 @@ class Manifest(Record):
 class GoldenSet:
     manifest: Manifest
     samples: list[Sample]
+    hash: str
 
-    @cached_property
-    def hash(self) -> str:
-        """Of what is asked and what is expected; the same rows drawn again give the same hash."""
-        return fingerprint(
-            [
-                (
-                    *(s.input_id, s.input_text, s.articles, s.haiku_output, s.source_fields),
-                    s.timestamp.timestamp() if s.timestamp else None,
-                    *(s.stored_model, s.latency_ms, s.input_tokens, s.output_tokens),
-                )
-                for s in self.samples
-            ]
-        )
+
+def hash_samples(samples: Sequence[Sample]) -> str:
+    """Of what is asked and what is expected; the same rows drawn again give the same hash."""
+    return fingerprint(
+        [
+            (
+                *(s.input_id, s.input_text, s.articles, s.haiku_output, s.source_fields),
+                s.timestamp.timestamp() if s.timestamp else None,
+                *(s.stored_model, s.latency_ms, s.input_tokens, s.output_tokens),
+            )
+            for s in samples
+        ]
+    )

@@ -72,7 +72,7 @@ def corrections_of(contract: Contract, results: Results) -> list[Correction]:
     operation = results.partition.operation
     return [
         correction
-        for challenger in results.rules.challengers
+        for challenger in (results.rules.challengers if latest else [])
         for case in results.worst(challenger)
         if (correction := latest.get((operation, challenger, case.sample.input_id, _answer_hash(case))))
         and correction.tags != case.score.tags

@@ -138,12 +138,15 @@ def _plain_list(text: str) -> Reading:
 def _checked(names: list[Any]) -> Reading:
     if len(names) > MAX_ANSWER_ITEMS:
         raise Unreadable(f"more than {MAX_ANSWER_ITEMS} items")
-    if not all(isinstance(name, str) for name in names):
-        raise Unreadable("items that are neither text nor objects with a name")
-    if any(len(name) > MAX_ITEM_CHARS for name in names):
+    try:
+        together = "".join(names)
+    except TypeError:
+        raise Unreadable("items that are neither text nor objects with a name") from None
+    if max(map(len, names), default=0) > MAX_ITEM_CHARS:
         raise Unreadable(f"an item longer than {MAX_ITEM_CHARS:,} characters")
-    # JSON can spell half of a surrogate pair, which no file can store.
-    return Reading(items=tuple(name.encode(errors="replace").decode() for name in names))
+    if not together.isascii():  # JSON can spell half of a surrogate pair, which no file can store
+        names = [name.encode(errors="replace").decode() for name in names]
+    return Reading(items=tuple(names))
 
 
 def _read_label(text: str, value: Any, rules: ScoringRules) -> Reading:

@@ -102,6 +102,8 @@ def _quality(tally: Tally, gates: Gates) -> list[str]:
         f"{tally.flagged:,} of {count(tally.answered, 'answer')} ({share}) differ from the baseline's enough to be "
         f"flagged, {'over' if over else 'within'} the {limit(gates.max_flagged_share)} allowed."
     ]
+    if tally.unusable:
+        reasons.append(f"Of those, {tally.unusable:,} could not be used at all: refused, cut off or unreadable.")
     if gates.max_mean_drop is not None and tally.mean_delta is not None:
         reasons.append(
             f"The mean score is {abs(tally.mean_delta):.2f} points below the baseline's; "

@@ -11,7 +11,7 @@ from flash_eval_pipeline.parity.verdict.cost import Origin
 
 _MOST_INFLATION = Fraction(1, 10)
 # Below this, the operating system's scheduling alone would mark every fast local server.
-_NOTICEABLE_MS = 5
+_NOTICEABLE_MS = Fraction(5)
 
 
 class Latency(Record):
