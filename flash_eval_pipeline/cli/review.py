@@ -1,3 +1,74 @@
+"""`review`: a person's blind labels, corrected tags, and ratings of an experiment's pairs."""
+
+import getpass
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from flash_eval_pipeline.cli.shell import (
+    ContractOption,
+    JsonOption,
+    OperationsOption,
+    OutputOption,
+    StoredDateOption,
+    open_contract,
+)
+from flash_eval_pipeline.core.errors import FlashEvalError
+
 app = typer.Typer()
+
+
+@app.command()
+def review(
+    contract_file: ContractOption = None,
+    operations: OperationsOption = None,
+    by: Annotated[str | None, typer.Option("--by", metavar="NAME", help="The reviewer. Default: your login.")] = None,
+    port: Annotated[int, typer.Option("--port", metavar="PORT", min=0, max=65535, help="0 takes any free one.")] = 0,
+    no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the page's address.")] = False,
+    export: Annotated[
+        Path | None, typer.Option("--export", metavar="FILE", help="Write a sheet to fill in (.xlsx or .csv).")
+    ] = None,
+    import_from: Annotated[Path | None, typer.Option("--import", metavar="FILE", help="Read a filled sheet.")] = None,
+    run_date: StoredDateOption = None,
+    experiment: Annotated[
+        str | None, typer.Option("--experiment", metavar="NAME", help="Rate this experiment's pairs instead.")
+    ] = None,
+    sample_size: Annotated[
+        int | None, typer.Option("--sample-size", metavar="N", min=1, help="With --experiment: how many pairs.")
+    ] = None,
+    output: OutputOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Label samples blind to validate the baseline, on a local page or in a sheet; correct failure tags.
+
+    With --json, no page opens: it prints each operation's validation.
+    """
+    reviewer = (getpass.getuser() if by is None else by).strip()
+    if not reviewer:
+        raise FlashEvalError("--by needs a name: the records say who reviewed.")
+    if export and import_from:
+        raise FlashEvalError("Give --export or --import, not both.")
+    if experiment and (operations or run_date or as_json):
+        raise FlashEvalError("--experiment rates pairs: leave out --operation, --date and --json.")
+    if sample_size and not experiment:
+        raise FlashEvalError("--sample-size goes with --experiment. An operation always has ten samples to label.")
+    contract = open_contract(contract_file, output)
+    if experiment:
+        from flash_eval_pipeline.cli.rating import rate
+
+        rate(contract, experiment, reviewer, sample_size, export, import_from, port, not no_browser)
+        return
+
+    from flash_eval_pipeline.cli import review_sitting
+    from flash_eval_pipeline.cli.parity_runs import chosen_operations
+    from flash_eval_pipeline.review.desk import open_desk
+
+    desk = open_desk(contract, chosen_operations(contract, operations), reviewer, run_date)
+    if export:
+        review_sitting.export_labels(desk, export)
+    elif import_from:
+        review_sitting.import_labels(desk, import_from)
+    elif not as_json:
+        review_sitting.open_page(desk, port, not no_browser)
+    review_sitting.show_validations(desk, as_json)

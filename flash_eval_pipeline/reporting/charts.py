@@ -26,7 +26,11 @@ def share(value: float) -> str:
 
 
 def plain(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return f"{value:,.0f}" if abs(value) >= 100 else np.format_float_positional(value, 3, fractional=False, trim="-")
+
+
+def dollars(value: float) -> str:
+    return f"${value:.2f}" if 0 < value < 100 and round(value, 2) == value else f"${plain(value)}"
 
 
 @dataclass(frozen=True)
@@ -62,9 +66,7 @@ def estimates_chart(estimates: Sequence[Estimate], axis: Axis, references: Seque
         return None
     rows = _rows([each.name for each in estimates])
     plot = Plot(_ruler(values, axis, references), named(rows))
-    for reference in references:
-        plot.line([(reference.value, 0), (reference.value, 100)], "muted", "reference")
-        plot.text((reference.value, 100), reference.name, "muted", (0, -5))
+    _upright_lines(plot, references)
     for row, each in zip(rows, estimates, strict=True):
         if each.value is None:
             plot.text((plot.x.low, row), formats.UNKNOWN, "muted", (4, 4))
@@ -73,19 +75,24 @@ def estimates_chart(estimates: Sequence[Estimate], axis: Axis, references: Seque
             plot.line([(end, row) for end in each.interval], each.tone, "interval")
         plot.dots([(each.value, row)], each.tone)
         plot.text((each.value, row), axis.show(each.value), each.tone)
-    return plot.svg(120 + 44 * len(rows), axis.name, "rows")
+    return plot.svg(130 + 50 * len(rows), axis.name, "rows")
 
 
 def scatter_chart(
-    points: Sequence[tuple[float, Estimate]], x: Axis, y: Axis, references: Sequence[Reference] = ()
+    points: Sequence[tuple[float, Estimate]],
+    x: Axis,
+    y: Axis,
+    references: Sequence[Reference] = (),
+    uprights: Sequence[Reference] = (),
 ) -> Markup | None:
-    """A named dot for each (x, estimate of y), against level reference lines."""
+    """A named dot for each (x, estimate of y), against reference lines on y and upright ones on x."""
     known = [(place, each.value, each) for place, each in points if each.value is not None]
     if not known:
         return None
     heights = [value for *_, each in known for value in each.reach]
-    plot = Plot(_ruler([1.1 * place for place, *_ in known], x), _ruler(heights, y, references))
+    plot = Plot(_ruler([1.1 * place for place, *_ in known], x, uprights), _ruler(heights, y, references))
     _level_lines(plot, references)
+    _upright_lines(plot, uprights)
     for place, _, each in known:
         if each.interval:
             plot.line([(place, end) for end in each.interval], each.tone, "interval")
@@ -114,7 +121,7 @@ def distributions_chart(groups: Mapping[str, Sequence[float]], axis: Axis, muted
         median, high = np.percentile(values, [50, 95]).tolist()
         plot.line([(median, floor), (high, floor)], tone, "interval")
         plot.dots([(median, floor)], tone, 5)
-    return plot.svg(120 + 56 * len(rows), axis.name, "rows")
+    return plot.svg(130 + 56 * len(rows), axis.name, "rows")
 
 
 def trend_chart(
@@ -158,6 +165,12 @@ def _level_lines(plot: Plot, references: Sequence[Reference]) -> None:
     for each in references:
         plot.line([(plot.x.low, each.value), (plot.x.high, each.value)], "muted", "reference")
         plot.text((plot.x.low, each.value), each.name, "muted", (4, -5))
+
+
+def _upright_lines(plot: Plot, references: Sequence[Reference]) -> None:
+    for each in references:
+        plot.line([(each.value, plot.y.low), (each.value, plot.y.high)], "muted", "reference")
+        plot.text((each.value, plot.y.high), each.name, "muted", (0, -5))
 
 
 def _name_points(plot: Plot, points: Sequence[tuple[XY, str, Tone]]) -> None:

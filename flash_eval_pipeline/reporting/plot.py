@@ -1,7 +1,8 @@
-"""A thin layer over leather, which picks the ticks and lays out the axes and marks. `page.css` colours them by class."""
+"""A thin layer over leather, which picks the ticks and draws axes and marks. `page.css` colours them by class."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, Literal
 from xml.etree.ElementTree import Element, SubElement, tostring
 
@@ -32,7 +33,7 @@ class Ruler:
 
 def measured(values: Sequence[float], show: Callable[[float], str], name: str | None = None) -> Ruler:
     """From zero, or from below it, to a round number past the values."""
-    low, high = min(0, *values), max(0, *values)
+    low, high = Decimal(str(min(0, *values))), Decimal(str(max(0, *values)))
     ticks = leather.Linear(low, high if high > low else 1).ticks()
     axis = leather.Axis(ticks[:: 1 if len(ticks) < 7 else 2], lambda value, *_: show(float(value)), name)
     return Ruler(float(ticks[0]), float(ticks[-1]), axis)

@@ -13,6 +13,7 @@ from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.record import Record
 from flash_eval_pipeline.parity.golden.profile import stored_reading
 from flash_eval_pipeline.parity.golden.samples import GoldenSet, Sample
+from flash_eval_pipeline.parity.scoring.comparison import Comparison
 from flash_eval_pipeline.parity.scoring.readers import Unreadable
 from flash_eval_pipeline.parity.scoring.rules import ScoringRules
 from flash_eval_pipeline.parity.scoring.scorer import Scorer
@@ -21,6 +22,14 @@ from flash_eval_pipeline.parity.tables import SAMPLE_SCORES
 from flash_eval_pipeline.storage.ledger import Ledger
 
 Standing = Literal["trustworthy", "ordinary_variance", "red_flag", "provisional"]
+
+# How a page shows each standing: a tone, a name and what it means.
+STANDINGS: dict[Standing, tuple[str, str, str]] = {
+    "trustworthy": ("good", "Baseline trustworthy", "Agreement is 90% or more: the baseline is trustworthy."),
+    "ordinary_variance": ("warn", "Reviewer variance", "That is ordinary reviewer variance, and a caveat."),
+    "red_flag": ("bad", "Red flag", "Agreement is under 75%: read parity conservatively."),
+    "provisional": ("muted", "Provisional", "The baseline is not validated."),
+}
 
 _EACH_KIND = 5
 _CANDIDATES = 1000
@@ -86,14 +95,18 @@ class LabelSet:
                 latest[label.input_id] = label
         return latest
 
-    def add_labels(self, answers: Mapping[str, str], reviewer: str) -> None:
-        """Sample id to the answer as a model would give it. All are stored, or none."""
+    def is_finished(self) -> bool:
+        return len(self.labels()) == len(self.samples)
+
+    def gives_away(self, sample: Sample) -> bool:
+        """Whether showing this sample's answers now would spoil the blind labelling."""
+        among_ours = sample.input_id in self._texts or fingerprint(sample.input_text) in self._texts.values()
+        return among_ours and not self.is_finished()
+
+    def add_labels(self, answers: Mapping[str, str], reviewer: str) -> int:
+        """Sample id to the answer as a model would give it. All are stored, or none. Returns how many were new."""
         stored = self.labels()
         new = {key: text for key, text in answers.items() if key not in stored or stored[key].answer != text}
-        if new and len(stored) == len(self.samples):
-            raise FlashEvalError(
-                f"{self.operation} is fully labelled and its stored answers were shown, so labels can no longer change."
-            )
         for input_id, answer in new.items():
             self.check(input_id, answer)
         late = any((self._output / SAMPLE_SCORES.name).glob(f"*/operation={self.operation}"))
@@ -109,27 +122,44 @@ class LabelSet:
             )
             for input_id in sorted(new, key=lambda key: key not in stored)  # corrections before the last label
         )
+        return len(new)
 
     def check(self, input_id: str, answer: str) -> None:
-        if input_id not in self._texts:
+        """Raise unless this label can be stored. No message tells anything of the stored answer."""
+        sample = next((each for each in self.samples if each.input_id == input_id), None)
+        if sample is None:
             raise FlashEvalError(f"'{input_id}' is not among the samples to label for {self.operation}.")
+        if self.is_finished() and self.labels()[input_id].answer != answer:
+            raise FlashEvalError(
+                f"{self.operation} is fully labelled and its stored answers were shown, so labels can no longer change."
+            )
         try:
-            self._scorer.read_stored(answer)
+            self._score(sample, answer)
         except Unreadable as reason:
             raise FlashEvalError(f"The label for '{input_id}' cannot be read: {reason}.") from None
 
-    def add_note(self, text: str, reviewer: str) -> None:
+    def note(self) -> str | None:
+        about = (self.operation, fingerprint(self._texts))
+        notes = [note.text for note in self._notes.read() if (note.operation, note.samples_hash) == about]
+        return notes[-1] or None if notes else None
+
+    def add_note(self, text: str, reviewer: str) -> bool:
+        """Returns whether it is new. An empty one withdraws the last."""
+        if not self.is_finished():
+            raise FlashEvalError(f"A note is about the disagreements: label all of {self.operation} first.")
+        text = "\n".join(text.strip().splitlines())
+        if text == (self.note() or ""):
+            return False
         about = {"operation": self.operation, "samples_hash": fingerprint(self._texts)}
         self._notes.append([Note(**about, text=text, reviewer=reviewer, at=clock.now())])
+        return True
 
     def validation(self) -> Validation:
         labels, wanted = self.labels(), len(self.samples)
         if len(labels) < wanted:
             return Validation(standing="provisional", labelled=len(labels), wanted=wanted)
-        checked = [self._compare(sample, labels[sample.input_id].answer) for sample in self.samples]
+        checked = [self._checked(sample, labels[sample.input_id].answer) for sample in self.samples]
         agreement = Fraction(sum(not each.flagged for each in checked), wanted)
-        about = (self.operation, fingerprint(self._texts))
-        notes = [note.text for note in self._notes.read() if (note.operation, note.samples_hash) == about]
         return Validation(
             standing=standing(agreement),
             labelled=wanted,
@@ -139,14 +169,24 @@ class LabelSet:
             checked=checked,
             reviewers=sorted({label.reviewer for label in labels.values()}),
             after_results=any(label.after_results for label in labels.values()),
-            note=notes[-1] if notes else None,
+            note=self.note(),
         )
 
-    def _compare(self, sample: Sample, label: str) -> Checked:
+    def comparison(self, sample: Sample, label: str) -> Comparison:
         try:
-            score = self._scorer.compare(stored_reading(sample, self._scorer), self._scorer.read_stored(label)).score
-        except Unreadable:  # only after the labels were amended
-            score = Fraction(0)
+            return self._score(sample, label)
+        except Unreadable:  # only after the rules were amended
+            return Comparison(Fraction(0))
+
+    def _score(self, sample: Sample, label: str) -> Comparison:
+        stored, given = stored_reading(sample, self._scorer), self._scorer.read_stored(label)
+        try:
+            return self._scorer.compare(stored, given)
+        except FlashEvalError:  # from the user's own scorer, which may quote the stored answer
+            raise Unreadable(f"the scorer {self.rules.scorer} fails on it; write it as a model would") from None
+
+    def _checked(self, sample: Sample, label: str) -> Checked:
+        score = self.comparison(sample, label).score
         return Checked(
             input_id=sample.input_id,
             label=label,

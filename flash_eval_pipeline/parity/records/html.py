@@ -1,7 +1,30 @@
+"""`report.html`: one file, which needs no network, for whoever decides."""
+
 from collections.abc import Sequence
 
-from flash_eval_pipeline.parity.records.dossier import Filed
+from flash_eval_pipeline.parity.people.validation import STANDINGS
+from flash_eval_pipeline.parity.records.dossier import Filed, alerts
+from flash_eval_pipeline.parity.records.explorer import explore
+from flash_eval_pipeline.parity.records.figures import Figures
+from flash_eval_pipeline.parity.records.trend import MOST_DATES, trend_of
+from flash_eval_pipeline.parity.tables import stored_dates
+from flash_eval_pipeline.parity.verdict.diagnostics import NO_LABEL
+from flash_eval_pipeline.reporting.html import render_page
+
+_TONES = {"SWAP": "good", "STAY": "bad", "CONDITIONAL": "warn", None: "muted"}
 
 
 def render_html(records: Sequence[Filed]) -> str:
-    return ""
+    dates = stored_dates(records[0].results.partition.output)
+    return render_page(
+        "flash_eval_pipeline.parity.records",
+        "report.html.j2",
+        records=records,
+        figures_of=lambda record: Figures(record.results, trend_of(record.results, dates)),
+        explorer=explore(records),
+        alerts=alerts,
+        tones=_TONES,
+        standings=STANDINGS,
+        most_dates=MOST_DATES,
+        no_label=NO_LABEL,
+    )

@@ -27,18 +27,16 @@ for (const list of document.querySelectorAll("[data-list]")) {
   show(PAGE);
 }
 
-// Keys. [data-key="1"] is clicked by that key, or with Alt while typing. Ctrl+Enter sends the form being typed in,
-// and so does Enter alone in a [data-enter] field, where Shift+Enter starts a line.
+// Keys. [data-key="1"] is clicked by that key. While typing, Ctrl+Enter sends the form and Escape leaves the field.
 document.addEventListener("keydown", (event) => {
   if (event.repeat || event.isComposing) return;
   const field = event.target.closest("textarea, select, input:not([type=checkbox], [type=radio])");
   const command = event.ctrlKey || event.metaKey;
-  if (event.key === "Enter" && field?.form && (command || ("enter" in field.dataset && !event.shiftKey))) {
-    event.preventDefault();
-    field.form.requestSubmit();
-  } else if (event.key === "Escape") {
-    field?.blur();
-  } else if (!command && (field ? event.altKey : !event.altKey)) {
+  if (field && event.key === "Enter" && command) {
+    field.form?.requestSubmit();
+  } else if (field && event.key === "Escape") {
+    field.blur();
+  } else if (!field && !command && !event.altKey) {
     const pressed = event.key.toLowerCase();
     const target = [...document.querySelectorAll("[data-key]")].find((node) => node.dataset.key.toLowerCase() === pressed);
     if (target) event.preventDefault();

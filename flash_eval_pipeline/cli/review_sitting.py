@@ -1,0 +1,87 @@
+"""The work of `flash-eval review`. It is heavy to import, so the command does that on use."""
+
+from pathlib import Path
+
+from flash_eval_pipeline.cli.parity_runs import refresh_records
+from flash_eval_pipeline.cli.shell import print_json, tell
+from flash_eval_pipeline.cli.terminal import nearby, print_table
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.parity.people.sheets import export_sheet, import_sheet
+from flash_eval_pipeline.parity.people.validation import STANDINGS
+from flash_eval_pipeline.parity.tables import Partition
+from flash_eval_pipeline.reporting import formats
+from flash_eval_pipeline.review.desk import Desk
+from flash_eval_pipeline.review.labelling import labelling_app
+from flash_eval_pipeline.review.server import serve
+
+
+def export_labels(desk: Desk, file: Path) -> None:
+    file = file if file.suffix else file.with_suffix(".xlsx")
+    export_sheet(file, [task.labels for task in desk.tasks.values()])
+    tell(f"Wrote {file}. Fill in its `label` column, then use `flash-eval review --import {file}`.")
+
+
+def import_labels(desk: Desk, file: Path) -> None:
+    others = set(desk.contract.operations) - set(desk.tasks)
+    new = import_sheet(file, [task.labels for task in desk.tasks.values()], desk.reviewer, others)
+    tell(f"Imported {file}: {sum(new.values())} new.")
+    desk.outdated.update(name for name, amount in new.items() if amount)
+    _refresh(desk, set(desk.outdated))
+
+
+def open_page(desk: Desk, port: int, open_browser: bool) -> None:
+    tried: set[str] = set()
+
+    def keep_up() -> None:
+        """So that closing the tab is enough. Half a set of labels can wait for the end."""
+        due = {name for name in set(desk.outdated) - tried if desk.tasks[name].labels.is_finished()}
+        try:
+            _refresh(desk, due)
+        except FlashEvalError as error:
+            tell(f"Warning: your work is saved, but the records were not written again. {error}")
+            tried.update(due)
+
+    serve(labelling_app(desk), port, open_browser, tell, keep_up)
+    _refresh(desk, set(desk.outdated))
+
+
+def show_validations(desk: Desk, as_json: bool) -> None:
+    validations = {name: task.labels.validation() for name, task in desk.tasks.items()}
+    if as_json:
+        entries = [{"operation": name, **each.model_dump(mode="json")} for name, each in validations.items()]
+        return print_json({"operations": entries})
+    for name, validation in validations.items():
+        if rows := [
+            (each.input_id, formats.number(each.score), *(formats.excerpt(t, 60) for t in (each.stored, each.label)))
+            for each in validation.checked
+            if each.flagged
+        ]:
+            print_table(["Sample", "Score", "Stored answer", "Label"], rows, f"{name}: disagreements")
+    return print_table(
+        ["Operation", "Labelled", "Agreement", "Mean score", "Standing"],
+        [
+            (
+                name,
+                f"{each.labelled} of {each.wanted}",
+                formats.percent(each.agreement, 0),
+                formats.number(each.mean_score),
+                STANDINGS[each.standing][1],
+            )
+            for name, each in validations.items()
+        ],
+    )
+
+
+def _refresh(desk: Desk, operations: set[str]) -> None:
+    desk.outdated.difference_update(operations)  # first, so that what is saved meanwhile is not forgotten
+    by_folder: dict[Path, list[Partition]] = {}
+    for name, task in desk.tasks.items():
+        if name in operations and task.results:
+            by_folder.setdefault(task.results.partition.records_dir, []).append(task.results.partition)
+    try:
+        for folder, partitions in by_folder.items():
+            refresh_records(desk.contract, partitions)
+            tell(f"Updated the records in {nearby(folder)}.")
+    except BaseException:
+        desk.outdated.update(operations)
+        raise

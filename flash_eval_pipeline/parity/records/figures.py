@@ -1,0 +1,98 @@
+"""The charts of one operation."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+
+from markupsafe import Markup
+
+from flash_eval_pipeline.parity.records.trend import Trend
+from flash_eval_pipeline.parity.results import Results
+from flash_eval_pipeline.parity.verdict.findings import Finding, Side
+from flash_eval_pipeline.parity.verdict.gates import Tally
+from flash_eval_pipeline.reporting import charts, formats
+from flash_eval_pipeline.reporting.charts import Axis, Estimate, Reference
+from flash_eval_pipeline.reporting.plot import Tone
+
+_GATE_TONES: dict[str, Tone] = {"pass": "good", "fail": "bad", "open": "warn"}
+
+
+@dataclass(frozen=True)
+class Figures:
+    results: Results
+    trend: Trend
+
+    @property
+    def sides(self) -> list[Side]:
+        """The challengers, then the baseline."""
+        return [*(each.challenger for each in self.results.findings), self.results.findings[0].baseline]
+
+    def flagged(self) -> Markup | None:
+        return charts.estimates_chart(self._shares, self._share_axis, [self._gate])
+
+    def cost(self) -> Markup | None:
+        costs = [None if side.cost.per_call_usd is None else 1000 * side.cost.per_call_usd for side in self.sides]
+        points = [(cost, share) for cost, share in zip(costs[:-1], self._shares, strict=False) if cost is not None]
+        today = [] if costs[-1] is None else [Reference("baseline's cost", costs[-1])]
+        axis = Axis("Cost per 1,000 calls", charts.dollars)
+        return charts.scatter_chart(points, axis, self._share_axis, [self._gate], today)
+
+    def latency(self) -> Markup | None:
+        times = {side.key: self._latencies(side) for side in self.sides}
+        return charts.distributions_chart(times, Axis("Milliseconds"), self.results.rules.baseline)
+
+    def flagged_trend(self) -> Markup | None:
+        lines = self._lines(
+            lambda each: each.tally.flagged_share, lambda each: each.noise and each.noise.rerun.flagged_share
+        )
+        return charts.trend_chart(lines, self._share_axis, [self._gate], self.results.rules.baseline)
+
+    def latency_trend(self) -> Markup | None:
+        lines = self._lines(lambda each: _trusted_p95(each.challenger), lambda each: _trusted_p95(each.baseline))
+        return charts.trend_chart(lines, Axis("p95, milliseconds"), muted=self.results.rules.baseline)
+
+    @cached_property
+    def _shares(self) -> list[Estimate]:
+        findings = self.results.findings
+        floor = findings[0].noise
+        return [
+            *(_share(each.challenger.key, each.tally, _GATE_TONES[each.tally.share_gate]) for each in findings),
+            _share("noise floor", floor.rerun, "muted") if floor else Estimate("noise floor", None),
+        ]
+
+    @property
+    def _gate(self) -> Reference:
+        most = self.results.rules.gates.max_flagged_share
+        return Reference(f"gate {formats.limit(most)}", most)
+
+    @property
+    def _share_axis(self) -> Axis:
+        gate = self._gate.value
+        return Axis("Flagged share", lambda share: formats.percent_against(share, gate).replace(".0%", "%"))
+
+    def _latencies(self, side: Side) -> list[float]:
+        """The times from which the record's p50 and p95 were taken."""
+        if side.latency.origin == "stored fields":
+            return [each.latency_ms for each in self.results.golden.samples if each.latency_ms is not None]
+        answers = (each for each in self.results.outputs if each.model == side.key and each.output is not None)
+        return [each.latency_ms for each in answers if each.latency_ms is not None and side.latency.origin == "calls"]
+
+    def _lines(
+        self, of_challenger: Callable[[Finding], float | None], of_baseline: Callable[[Finding], float | None]
+    ) -> dict[str, dict[date, float]]:
+        lines: dict[str, dict[date, float]] = {}
+        for key, findings in self.trend.findings.items():
+            for day, finding in findings.items():
+                for name, value in ((key, of_challenger(finding)), (finding.baseline.key, of_baseline(finding))):
+                    if value is not None:
+                        lines.setdefault(name, {})[day] = value
+        return lines
+
+
+def _share(name: str, tally: Tally, tone: Tone) -> Estimate:
+    return Estimate(name, tally.flagged_share, tally.flagged_interval, tone)
+
+
+def _trusted_p95(side: Side) -> float | None:
+    return None if side.latency.inflated else side.latency.p95_ms

@@ -1,0 +1,150 @@
+"""The review page: blind labels, then agreement and the reviewer's note, and the tags of the worst ten.
+
+The handlers are coroutines that never yield while they store something, so two tabs cannot interleave.
+"""
+
+from dataclasses import dataclass
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Route
+
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.hashing import fingerprint, short
+from flash_eval_pipeline.parity.golden.samples import Sample
+from flash_eval_pipeline.parity.people.signoff import correct_tags, corrections_of
+from flash_eval_pipeline.parity.people.typed import LIST_SCORERS, NONE, answer_of, as_typed, guidance
+from flash_eval_pipeline.parity.people.validation import STANDINGS
+from flash_eval_pipeline.review.desk import Desk, Task
+from flash_eval_pipeline.review.server import page, read_form
+
+_GONE = "That sample is not part of this review, so nothing was saved. Open the first page again."
+
+
+def labelling_app(desk: Desk) -> Starlette:
+    pages = _Pages(desk)
+    return Starlette(
+        routes=[
+            Route("/", pages.overview),
+            Route("/labels/{operation}", pages.resume),
+            Route("/labels/{operation}/{number:int}", pages.sample),
+            Route("/labels/{operation}", pages.save_label, methods=["POST"]),
+            Route("/notes/{operation}", pages.save_note, methods=["POST"]),
+            Route("/tags/{operation}", pages.tags),
+            Route("/tags/{operation}", pages.save_tags, methods=["POST"]),
+        ]
+    )
+
+
+@dataclass(frozen=True)
+class _Pages:
+    desk: Desk
+
+    async def overview(self, request: Request) -> Response:
+        return self._page("overview.html.j2", None)
+
+    async def resume(self, request: Request) -> Response:
+        task = self._task(request)
+        return self._agreement(task) if task.labels.is_finished() else _to_next(task, 0)
+
+    async def sample(self, request: Request) -> Response:
+        task, number = self._task(request), request.path_params["number"]
+        if task.labels.is_finished() or not 1 <= number <= len(task.labels.samples):
+            return _to_next(task, 0)
+        return self._blind(task, number)
+
+    async def save_label(self, request: Request) -> Response:
+        task, form = self._task(request), await read_form(request)
+        labels, typed = task.labels, str(form.get("label", ""))
+        numbers = {_token(sample): number for number, sample in enumerate(labels.samples, 1)}
+        if not (number := numbers.get(str(form.get("sample")))):
+            raise FlashEvalError(_GONE)
+        try:
+            labels.add_labels({labels.samples[number - 1].input_id: answer_of(typed, labels.rules)}, self.desk.reviewer)
+        except FlashEvalError as error:
+            return self._blind(task, number, typed, str(error))
+        self.desk.outdated.add(task.name)
+        return _to_next(task, number)
+
+    async def save_note(self, request: Request) -> Response:
+        task, form = self._task(request), await read_form(request)
+        if task.labels.add_note(str(form.get("note", "")), self.desk.reviewer):
+            self.desk.outdated.add(task.name)
+        return RedirectResponse(f"/labels/{task.name}#note", 303)
+
+    async def tags(self, request: Request) -> Response:
+        task = self._task(request)
+        if not task.results:
+            raise FlashEvalError(f"{task.name} has no results yet. Start with `flash-eval run`.")
+        corrections = corrections_of(self.desk.contract, task.results)
+        return self._page(
+            "tags.html.j2",
+            task,
+            cases=[case for case in task.worst if not task.labels.gives_away(case.sample)],
+            corrected={(each.challenger, each.input_id): each for each in corrections},
+            token=_token,
+        )
+
+    async def save_tags(self, request: Request) -> Response:
+        task, form = self._task(request), await read_form(request)
+        wanted = form.get("challenger"), form.get("sample")
+        case = next((each for each in task.worst if (each.score.model, _token(each.sample)) == wanted), None)
+        if not (case and task.results) or task.labels.gives_away(case.sample):
+            raise FlashEvalError(_GONE)
+        correct_tags(self.desk.contract, task.results, case, [*map(str, form.getlist("tag"))], self.desk.reviewer)
+        self.desk.outdated.add(task.name)
+        return RedirectResponse(f"/tags/{task.name}#{case.score.model}-{_token(case.sample)}", 303)
+
+    def _blind(self, task: Task, number: int, typed: str = "", problem: str | None = None) -> Response:
+        """The template gets the input alone, never the sample."""
+        rules, samples, given = task.labels.rules, task.labels.samples, task.labels.labels()
+        sample = samples[number - 1]
+        if not problem and sample.input_id in given:
+            typed = as_typed(given[sample.input_id].answer, rules)
+        return self._page(
+            "sample.html.j2",
+            task,
+            422 if problem else 200,
+            number=number,
+            token=_token(sample),
+            text=sample.input_text,
+            articles=sample.articles,
+            done=[each.input_id in given for each in samples],
+            choices=rules.labels if rules.scorer == "label" else [],
+            nothing=NONE if rules.scorer in LIST_SCORERS else None,
+            guidance=guidance(rules),
+            typed=typed,
+            problem=problem,
+        )
+
+    def _agreement(self, task: Task) -> Response:
+        validation = task.labels.validation()
+        disagreements = [
+            (sample, checked, task.labels.comparison(sample, checked.label))
+            for sample, checked in zip(task.labels.samples, validation.checked, strict=True)
+            if checked.flagged
+        ]
+        return self._page("agreement.html.j2", task, validation=validation, disagreements=disagreements)
+
+    def _page(self, template: str, task: Task | None, status: int = 200, **values: object) -> Response:
+        waiting = next((each for each in self.desk.tasks.values() if not each.labels.is_finished()), None)
+        return page(template, status, desk=self.desk, task=task, waiting=waiting, standings=STANDINGS, **values)
+
+    def _task(self, request: Request) -> Task:
+        if task := self.desk.tasks.get(request.path_params["operation"]):
+            return task
+        raise HTTPException(404)
+
+
+def _token(sample: Sample) -> str:
+    """Names a sample in a form, so that a tab left open from another golden set cannot label the wrong one."""
+    return short(fingerprint([sample.input_id, sample.input_text]))
+
+
+def _to_next(task: Task, after: int) -> Response:
+    given = task.labels.labels()
+    left = [number for number, sample in enumerate(task.labels.samples, 1) if sample.input_id not in given]
+    step = f"/{next((number for number in left if number > after), left[0])}" if left else ""
+    return RedirectResponse(f"/labels/{task.name}{step}", 303)
