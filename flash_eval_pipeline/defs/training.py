@@ -1,7 +1,102 @@
+"""The training data, and the models that SFT and DPO make of it."""
+
+from collections.abc import Sequence
+from typing import Any
+
 import dagster as dg
 
 from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.core.contract.training import STAGES, Stage
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.hashing import fingerprint
+from flash_eval_pipeline.defs.resources import Project
+from flash_eval_pipeline.defs.training_inputs import golden_samples, read_feedback
+from flash_eval_pipeline.gateway.local_models import require_extra
+from flash_eval_pipeline.pairwise.tables import EVAL_COMPARISONS
+from flash_eval_pipeline.training.export import READABLE_CARD, build_export, export_folder, write_export
+from flash_eval_pipeline.training.lessons import Lesson, Manifest, read_lessons
+
+TRAINING_JOB = "training"
+DATA_ASSET = "training_data"
+MODEL_ASSETS: dict[Stage, str] = {"sft": "sft_model", "dpo": "dpo_model"}
 
 
 def training_definitions(contract: Contract) -> dg.Definitions:
-    return dg.Definitions()
+    sources = [EVAL_COMPARISONS.name] if contract.surfaces else []
+
+    @dg.asset(name=DATA_ASSET, group_name="training", deps=sources, kinds={"json"})
+    def training_data(project: Project) -> dg.MaterializeResult[None]:
+        """Feedback and rated comparisons as SFT, DPO and KTO files: masked, and split by user."""
+        with project.opened() as current:
+            card, files = build_export(*read_feedback(current), golden_samples(current), current.training)
+            write_export(export_folder(current), files)
+        shown = {"data_card": dg.MetadataValue.md(files[READABLE_CARD]), "data_hash": card.data_hash}
+        return dg.MaterializeResult(
+            metadata={f"{name}_rows": rows for name, rows in card.rows.items()}
+            | shown
+            | {"path": dg.MetadataValue.path(export_folder(current))},
+            data_version=dg.DataVersion(card.data_hash),
+        )
+
+    @dg.asset(name=MODEL_ASSETS["sft"], group_name="training", deps=[training_data], kinds={"pytorch"})
+    def sft_model(project: Project) -> dg.MaterializeResult[None]:
+        """A LoRA adapter trained on the liked answers, and one for each further data set."""
+        return _trained(project, "sft")
+
+    @dg.asset(name=MODEL_ASSETS["dpo"], group_name="training", deps=[training_data, sft_model], kinds={"pytorch"})
+    def dpo_model(project: Project) -> dg.MaterializeResult[None]:
+        """The SFT adapters, trained further on the preference pairs."""
+        return _trained(project, "dpo")
+
+    assets = [training_data, sft_model, dpo_model]
+    job = dg.define_asset_job(TRAINING_JOB, assets, description="From feedback to the fine-tuned models.")
+    return dg.Definitions(assets=assets, jobs=[job])
+
+
+def lessons_until(contract: Contract, last: Stage) -> list[Lesson]:
+    return read_lessons(contract, golden_samples(contract), STAGES[: STAGES.index(last) + 1])
+
+
+def check_trainable(lessons: Sequence[Lesson]) -> None:
+    """Raise whatever would stop any of them, before the first begins. The quickest checks come first."""
+    if not (waiting := [lesson for lesson in lessons if not lesson.finished()]):
+        return
+    for lesson in waiting:
+        lesson.require(len(lesson.examples), lesson.left_out)
+    require_extra("Training")
+
+    from flash_eval_pipeline.training.trainers import prepare
+
+    for lesson in waiting:
+        prepare(lesson)
+
+
+def _trained(project: Project, stage: Stage) -> dg.MaterializeResult[None]:
+    with project.opened() as contract:
+        lessons = [lesson for lesson in lessons_until(contract, stage) if lesson.stage == stage]
+        for start in (lesson.starts_from for lesson in lessons):
+            if start and not start.finished():
+                raise FlashEvalError(f"{start.arm} is not trained on this data yet. Run `flash-eval train sft`.")
+        check_trainable(lessons)
+        manifests = [lesson.finished() or _train(lesson) for lesson in lessons]
+    others = {manifest.arm: dg.MetadataValue.json(manifest.model_dump()) for manifest in manifests[1:]}
+    return dg.MaterializeResult(
+        metadata=others | _metadata(manifests[0]) | {"path": dg.MetadataValue.path(lessons[0].folder)},
+        data_version=dg.DataVersion(fingerprint([manifest.recipe_hash for manifest in manifests])),
+    )
+
+
+def _train(lesson: Lesson) -> Manifest:
+    from flash_eval_pipeline.training.trainers import prepare, train
+
+    return train(prepare(lesson))
+
+
+def _metadata(manifest: Manifest) -> dict[str, Any]:
+    heldout = {
+        f"heldout_{name}_{when}": getattr(getattr(manifest, when), name)
+        for name in ("loss", "margin", "accuracy")
+        for when in ("before", "after")
+    }
+    facts = manifest.model_dump(include={"arm", "base", "data_hash", "examples", "left_out", "seed", "steps", "losses"})
+    return facts | heldout | {"last_loss": manifest.losses[-1]}

@@ -20,6 +20,7 @@ from flash_eval_pipeline.gateway.outage import OutageWatch
 from flash_eval_pipeline.gateway.providers import endpoint_of, provider_of
 from flash_eval_pipeline.gateway.throttle import Stopped, Throttle
 from flash_eval_pipeline.gateway.timing import take_turn
+from flash_eval_pipeline.gateway.waking import Waker
 from flash_eval_pipeline.gateway.wire import Stopwatch, Wire, stopwatch
 
 _QUOTED_CHARS = 200
@@ -57,7 +58,10 @@ class ModelClient:
         self._output_tokens: int | None = None
         self._provider = provider_of(model)
         self._endpoint = endpoint_of(key, model)
-        self._http = httpx2.AsyncClient(transport=Wire(self._endpoint.address, model.timeout_s))
+        wire = Wire(self._endpoint.address, model.timeout_s)
+        self._http = httpx2.AsyncClient(transport=wire)
+        patient = stop_when_down or model.max_attempts > 1  # a live call with a fallback has one attempt
+        self._waker = Waker(wire, self._endpoint, model.longest_start_s, patient) if model.longest_start_s else None
         self._send = self._provider.connect(self._endpoint, self._http)
         first_s = throttle.FIRST_WAIT_S
         self._retrying = AsyncRetrying(
@@ -93,6 +97,8 @@ class ModelClient:
         return self._throttle.stop_reason
 
     async def close(self) -> None:
+        if self._waker:
+            self._waker.close()
         await self._http.aclose()
 
     async def _attempt(self, call: Call, number: int) -> Answer:
@@ -108,6 +114,7 @@ class ModelClient:
 
     async def _paced(self, call: Call, number: int) -> Answer:
         likely = likely_usage(call, self._output_tokens)
+        await self._wait_for_server(number)
         await self._throttle.pace(likely.total_tokens)
         await take_turn()
         self._throttle.check()
@@ -118,12 +125,22 @@ class ModelClient:
             self._note_failure(fault, number, started)
             raise
         self._throttle.recover()
+        if self._waker:
+            self._waker.note(answered=True)
         if self._outage:
             self._outage.answered()
         if answer.usage:
             self._throttle.count_tokens(answer.usage.total_tokens - likely.total_tokens)
             self._output_tokens = answer.usage.output_tokens
         return answer
+
+    async def _wait_for_server(self, number: int) -> None:
+        try:
+            if self._waker:
+                await self._waker.wait()
+        except Fault as fault:
+            self._note_failure(fault, number, monotonic())
+            raise
 
     async def _exchange(self, call: Call, number: int) -> Answer:
         token = stopwatch.set(watch := Stopwatch())
@@ -158,6 +175,8 @@ class ModelClient:
             raise Fault(Kind.PASSING, "the reply was not in the provider's format", remedy) from None
 
     def _note_failure(self, fault: Fault, number: int, started: float) -> None:
+        if self._waker:
+            self._waker.note(answered=False)
         if fault.kind in (Kind.BUSY, Kind.UNREACHABLE):
             self._throttle.back_off(fault, started)
         if self._outage and self._outage.is_down(fault, number, self._throttle.back_offs):

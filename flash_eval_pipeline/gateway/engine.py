@@ -18,6 +18,7 @@ from flash_eval_pipeline.gateway.estimates import likely_usage, worst_cost_usd
 from flash_eval_pipeline.gateway.pricing import price_schedule
 from flash_eval_pipeline.gateway.providers import address_of, check_settings, endpoint_of
 from flash_eval_pipeline.gateway.providers.recorded import Recording, read_recorded
+from flash_eval_pipeline.gateway.weights import weights_version
 from flash_eval_pipeline.storage.journal import Journal
 
 _NOT_STORED = NoAnswer("No answer is stored for this prompt and these settings. Run again with calls allowed.")
@@ -131,6 +132,7 @@ class _Share:
         """Each call's journal key. Stored answers are found by it, so its recipe must never change."""
         model = self.model
         who = [self.name, model.provider, address_of(model), model.model, model.headers_env]
+        who += filter(None, [weights_version(model)])
         return [
             fingerprint([who, call.input_id, call.repeat, call.messages, call.settings.model_dump(exclude_none=True)])
             for call in self._calls

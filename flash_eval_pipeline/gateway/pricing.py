@@ -21,19 +21,20 @@ _FINE_TUNE_OWNER = re.compile(r"^(ft:[^:]+):.*")
 
 def price_schedule(model: Model, start: date) -> PriceSchedule | None:
     """The prices for the 365 days from `start`, or None where they are unknown."""
-    listed = _listed_schedule(model, start) if model.model else None
+    listed = _listed_schedule(model, start) if model.model and model.provider != "local" else None
     if not (price := model.price):
         return listed
+    input, output = price.per_million
     rates = Rates(
-        input=price.input,
-        output=price.output,
-        cache_read=price.input if price.cache_read is None else price.cache_read,
-        cache_write=price.input if price.cache_write is None else price.cache_write,
+        input=input,
+        output=output,
+        cache_read=input if price.cache_read is None else price.cache_read,
+        cache_write=input if price.cache_write is None else price.cache_write,
     )
     return PriceSchedule(
         origin="contract",
         periods=[PricePeriod(start=start, tiers=[rates])],
-        note=price.note,
+        note="; ".join(filter(None, [price.assumption, price.note])) or None,
         listed=listed.periods[0].tiers[0] if listed else None,
     )
 

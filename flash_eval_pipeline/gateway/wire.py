@@ -84,6 +84,15 @@ class Wire(httpx2.AsyncBaseTransport):
         await take_turn()
         return httpx2.Response(200, content=body)
 
+    async def status_of(self, url: str, headers: dict[str, str]) -> int | None:
+        """Of an untimed GET. None where no reply comes; 0 where the connection is not secure, and never will be."""
+        try:
+            async with self._session.get(url, headers=headers, allow_redirects=False) as response:
+                await response.read()
+                return response.status
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+            return 0 if isinstance(error, aiohttp.ClientSSLError) else None
+
     async def aclose(self) -> None:
         await self._session.close()
 

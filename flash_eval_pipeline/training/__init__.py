@@ -1,1 +1,1 @@
-"""From feedback to fine-tuned challengers."""
+"""Fine-tuned challengers: feedback becomes training data, then SFT and DPO adapters, then a comparison."""

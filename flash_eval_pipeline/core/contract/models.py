@@ -1,23 +1,61 @@
 """The contract's `models` section."""
 
 import re
+from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, PrivateAttr, model_validator
 
 from flash_eval_pipeline.core.contract.base import EnvName
-from flash_eval_pipeline.core.record import Record
+from flash_eval_pipeline.core.record import Record, exact
+
+_MODAL_HOSTS = (".modal.run", ".modal.direct")
+_MODAL_COLD_START_S = 600
 
 
 class Price(Record):
-    """USD per million tokens."""
+    """USD per million tokens, or per hour for a server of one's own."""
 
-    input: NonNegativeFloat
-    output: NonNegativeFloat
-    cache_read: NonNegativeFloat | None = Field(default=None, description="Default: the input price.")
-    cache_write: NonNegativeFloat | None = Field(default=None, description="Default: the input price.")
-    note: str | None = Field(default=None, description="Shown beside the price in records, such as its source.")
+    input: NonNegativeFloat | None = None
+    output: NonNegativeFloat | None = None
+    cache_read: NonNegativeFloat | None = Field(None, description="Default: the input price.")
+    cache_write: NonNegativeFloat | None = Field(None, description="Default: the input price.")
+    per_hour: PositiveFloat | None = Field(None, description="USD, in place of `input` and `output`.")
+    tokens_per_hour: PositiveFloat | None = Field(
+        None, description="Prompt and answer tokens that you expect in a billed hour, idle time included."
+    )
+    note: str | None = Field(None, description="Shown beside the price in records, such as its source.")
+
+    @property
+    def per_million(self) -> tuple[float, float]:
+        """For input and output. An hour's price is spread evenly over its tokens."""
+        if self.per_hour and self.tokens_per_hour:
+            rate = float(exact(self.per_hour) * 1_000_000 / exact(self.tokens_per_hour))
+            return rate, rate
+        assert self.input is not None and self.output is not None
+        return self.input, self.output
+
+    @property
+    def assumption(self) -> str | None:
+        if not (self.per_hour and self.tokens_per_hour):
+            return None
+        return (
+            f"${self.per_hour:g} an hour, assuming {self.tokens_per_hour:,.0f} tokens in each billed hour; "
+            f"kept on all day, it costs ${24 * self.per_hour:,.2f}"
+        )
+
+    @model_validator(mode="after")
+    def _by_token_or_by_hour(self) -> Self:
+        given = set(self.model_dump(exclude_none=True, exclude={"note"}))
+        if given == {"per_hour"}:
+            raise ValueError(
+                "`per_hour` needs `tokens_per_hour`, since a call's cost depends on how busy the server is. "
+                "Give the calls that you expect in a billed hour times the tokens of a prompt and its answer"
+            )
+        if given != {"per_hour", "tokens_per_hour"} and given - {"cache_read", "cache_write"} != {"input", "output"}:
+            raise ValueError("give `input` and `output` in USD per million tokens, or `per_hour` and `tokens_per_hour`")
+        return self
 
 
 class Settings(Record):
@@ -55,10 +93,13 @@ def address_problem(address: str) -> str | None:
 
 
 class Model(Settings):
-    """One model at one address, or a file of its recorded answers."""
+    """One model at one address or on this machine, or a file of its recorded answers."""
 
-    provider: Literal["anthropic", "google", "openai", "recorded"]
-    model: str | None = Field(default=None, description="The provider's name for the model.")
+    provider: Literal["anthropic", "google", "openai", "local", "recorded"]
+    model: str | None = Field(
+        default=None, description="The provider's name for it; for `local`, a Hugging Face id or folder."
+    )
+    adapter: str | None = Field(None, description="The folder of the LoRA adapter that is loaded, or being served.")
     path: str | None = Field(default=None, description="For `recorded`: the file of answers.")
     base_url: str | None = None
     api_key_env: EnvName | None = Field(default=None, description="Default: the provider's usual variable.")
@@ -70,6 +111,21 @@ class Model(Settings):
     tokens_per_minute: PositiveFloat | None = None
     timeout_s: PositiveFloat = 120
     max_attempts: PositiveInt = 5
+    cold_start_s: NonNegativeFloat | None = Field(
+        None, description="How long to wait for a server that scales to zero. Default: 600 at Modal, else 0."
+    )
+
+    _folder: Path = PrivateAttr(Path())
+
+    @property
+    def folder(self) -> Path:
+        """What `adapter` and a local `model` are relative to."""
+        return self._folder
+
+    @property
+    def longest_start_s(self) -> float:
+        at_modal = (urlsplit(self.base_url or "").hostname or "").endswith(_MODAL_HOSTS)
+        return _MODAL_COLD_START_S * at_modal if self.cold_start_s is None else self.cold_start_s
 
     @property
     def settings(self) -> Settings:
@@ -80,6 +136,16 @@ class Model(Settings):
         needed = "path" if self.provider == "recorded" else "model"
         if getattr(self, needed) is None:
             raise ValueError(f"provider '{self.provider}' needs `{needed}`")
+        return self
+
+    @model_validator(mode="after")
+    def _says_where(self) -> Self:
+        if self.provider == "local" and (self.base_url or self.api_key_env or self.headers_env):
+            raise ValueError("provider 'local' runs the model in this process. For a server, write `provider: openai`")
+        if self.adapter and self.provider not in ("local", "openai"):
+            raise ValueError("`adapter` goes with provider 'local' or 'openai'")
+        if self.cold_start_s and self.provider != "openai":
+            raise ValueError("`cold_start_s` goes with provider 'openai'")
         if self.base_url is not None and (problem := address_problem(self.base_url)):
             raise ValueError(f"`base_url`: {problem}")
         for header in self.headers_env:

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from flash_eval_pipeline.core.contract.models import Model, Settings, address_problem
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.gateway.providers.base import Endpoint, Provider
+from flash_eval_pipeline.gateway.weights import local_weights
 
 
 def provider_of(model: Model) -> Provider:
@@ -26,6 +27,8 @@ def check_settings(key: str, model: Model, settings: Settings) -> None:
 
 def endpoint_of(key: str, model: Model) -> Endpoint:
     """The model's address and secrets, or a message about what is missing."""
+    if model.provider == "local":
+        return Endpoint("", model.model or "", None, {}, local_weights(key, model))
     provider, address = provider_of(model), address_of(model)
     if problem := address_problem(address):
         raise FlashEvalError(f"models.{key}: {provider.ADDRESS_ENV}: {problem}.")

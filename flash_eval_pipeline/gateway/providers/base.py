@@ -13,6 +13,8 @@ from flash_eval_pipeline.core.errors import suggest
 if TYPE_CHECKING:
     import httpx2
 
+    from flash_eval_pipeline.gateway.weights import Weights
+
 Send = Callable[[Call], Awaitable[bytes | str]]
 Count = Annotated[int, Field(ge=0, lt=2**31)] | None
 Label = Annotated[str, Field(max_length=500)] | None
@@ -24,6 +26,7 @@ class Endpoint:
     model: str
     api_key: str | None = field(repr=False)
     headers: dict[str, str] = field(repr=False)
+    weights: "Weights | None" = None  # of a local model, which has no address
 
     @property
     def secrets(self) -> list[str]:

@@ -1,0 +1,75 @@
+"""What training takes from the other features: frozen golden sets, and rated comparisons."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+
+from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.core.interactions import Interaction
+from flash_eval_pipeline.pairwise.tables import (
+    EVAL_COMPARISONS,
+    EXPERIMENT_ANSWERS,
+    EXPERIMENT_INPUTS,
+    Partition,
+    stored_experiments,
+)
+from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET
+from flash_eval_pipeline.parity.lock import read_lock
+from flash_eval_pipeline.storage.interactions import read_interactions
+from flash_eval_pipeline.storage.interactions.erasures import erasure_ledger, user_hash
+from flash_eval_pipeline.training.leaks import Golden, Texts
+from flash_eval_pipeline.training.showdown import is_showdown
+from flash_eval_pipeline.training.signals import Compared, is_rated
+
+
+def golden_samples(contract: Contract) -> Golden:
+    """Every version of every frozen set, and the ids of a locked one whose file is kept elsewhere."""
+    samples = [row for file in contract.path("golden").glob("*/*.parquet") for row in GOLDEN_SET.read_file(file).rows]
+    locked = [operation.golden for operation in read_lock(contract).operations.values()]
+    return Golden(
+        ids=frozenset(
+            [*(sample.input_id for sample in samples), *(id for each in locked for id in json.loads(each.ids))]
+        ),
+        texts=Texts({text for sample in samples for text in (sample.input_text, *sample.articles)}),
+        missing=tuple(each.file for each in locked if not contract.path(each.file).exists()),
+    )
+
+
+def read_feedback(contract: Contract) -> tuple[list[Interaction], list[Compared]]:
+    """A comparison of logged traffic belongs to the user whose call it was, so that it falls on their side."""
+    comparisons = list(_comparisons(contract))
+    compared, users, rated = {each.input_id for each in comparisons}, {}, []
+    for interaction in read_interactions(contract):
+        if interaction.trace_id in compared:
+            users[interaction.trace_id] = interaction.user_id
+        if is_rated(interaction):
+            rated.append(interaction)
+    return rated, [replace(each, user_id=each.user_id or users.get(each.input_id)) for each in comparisons]
+
+
+def _comparisons(contract: Contract) -> Iterator[Compared]:
+    erasures = erasure_ledger(contract.output_dir).read()
+    erased_users = {erasure.user_hash for erasure in erasures}
+    erased_calls = {trace_id for erasure in erasures for trace_id in erasure.trace_ids}
+    for experiment in stored_experiments(contract.output_dir):
+        if is_showdown(experiment):
+            continue
+        partition = Partition(contract.output_dir, experiment)
+        inputs = {each.input_id: each for each in partition.read(EXPERIMENT_INPUTS).rows}
+        answers = {each.trace_id: each for each in partition.read(EXPERIMENT_ANSWERS).rows}
+        for row in partition.read(EVAL_COMPARISONS).rows:
+            a, b = answers[row.trace_id_a], answers[row.trace_id_b]
+            asked = inputs[a.input_id]
+            if asked.input_id in erased_calls or (asked.user_id and user_hash(asked.user_id) in erased_users):
+                continue
+            yield Compared(
+                asked.input_id,
+                asked.user_id,
+                row.surface,
+                asked.messages,
+                asked.context,
+                (row.output_a if a.stop == "complete" else None, row.output_b if b.stop == "complete" else None),
+                (a.trace_id, b.trace_id),
+                row.human_preferred,
+                row.judge_preferred,
+            )

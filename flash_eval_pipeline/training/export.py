@@ -1,0 +1,104 @@
+"""The four exported files and their data card."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.core.contract.training import Training
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.hashing import fingerprint
+from flash_eval_pipeline.core.interactions import Interaction
+from flash_eval_pipeline.reporting.markdown import render_markdown
+from flash_eval_pipeline.storage.atomic import write_text
+from flash_eval_pipeline.training import examples, signals
+from flash_eval_pipeline.training.leaks import Golden
+from flash_eval_pipeline.training.selection import Selection, select
+from flash_eval_pipeline.training.stored import Versioned
+
+CARD = "data_card.json"
+READABLE_CARD = "data_card.md"
+FILES = ("sft.jsonl", "dpo.jsonl", "kto.jsonl", "heldout.jsonl", READABLE_CARD, CARD)
+
+_USERS = "users.jsonl"  # for erasures: rows give an id that is an e-mail address or a phone number as a hash
+_ROWS = {"sft": examples.sft_row, "dpo": examples.dpo_row, "kto": examples.kto_row, "heldout": examples.heldout_row}
+_PLACEHOLDERS = ("EMAIL", "PHONE", "CARD", "ACCOUNT")
+
+
+class Card(Versioned):
+    """What an export holds, and what it leaves out. It has no user's text."""
+
+    data_hash: str
+    rows: dict[str, int]  # by file
+    weak_rows: dict[str, int]
+    signals: dict[str, dict[str, int]]  # by signal, the rows of each file that rest on it
+    dropped: dict[str, int]  # rated answers and comparisons, by reason
+    masked: dict[str, int]  # placeholders in the four files
+    training_users: int
+    heldout_users: int
+    seed: int
+    warnings: list[str]
+
+
+def export_folder(contract: Contract) -> Path:
+    return contract.output_dir / "training"
+
+
+def build_export(
+    interactions: Iterable[Interaction], comparisons: Iterable[signals.Compared], golden: Golden, settings: Training
+) -> tuple[Card, dict[str, str]]:
+    """The card, and the text of every file by its name."""
+    dropped: Counter[str] = Counter()
+    rated = [
+        *signals.from_interactions(filter(signals.is_rated, interactions), golden, settings.replies, dropped),
+        *signals.from_comparisons(comparisons, golden, dropped),
+    ]
+    if not (rated or dropped):
+        raise FlashEvalError(
+            "There is no feedback to train on. Load some with `flash-eval feedback import FILE`, "
+            "or rate answers with `flash-eval compare`."
+        )
+    selection = select(rated, settings, dropped)
+    files: dict[str, list[examples.Example]] = {name: getattr(selection, name) for name in _ROWS}
+    texts = {f"{name}.jsonl": "".join(json.dumps(_ROWS[name](e)) + "\n" for e in files[name]) for name in files}
+    by_signal = {name: _signal_counts(rows) for name, rows in files.items()}
+    card = Card(
+        data_hash=fingerprint(texts),
+        rows={name: len(rows) for name, rows in files.items()},
+        weak_rows={name: sum(example.weak for example in rows) for name, rows in files.items()},
+        signals={signal: {name: by_signal[name][signal] for name in files} for signal in signals.SIGNALS},
+        dropped=dict((+dropped).most_common()),
+        masked={kind.lower(): sum(text.count(f"[{kind}]") for text in texts.values()) for kind in _PLACEHOLDERS},
+        training_users=selection.training_users,
+        heldout_users=selection.heldout_users,
+        seed=settings.seed,
+        warnings=_warnings(selection, golden),
+    )
+    readable = render_markdown("flash_eval_pipeline.training", "data_card.md.j2", card=card)
+    users = "".join(json.dumps({"user_id": user}) + "\n" for user in sorted({e.user_id for e in rated if e.user_id}))
+    return card, texts | {_USERS: users, READABLE_CARD: readable, CARD: card.as_text()}
+
+
+def write_export(folder: Path, files: dict[str, str]) -> None:
+    """The card goes first and comes back last, so that half an export is never taken for a whole one."""
+    (folder / CARD).unlink(missing_ok=True)
+    for name, text in files.items():
+        write_text(folder / name, text)
+
+
+def copy_export(folder: Path, to: Path) -> None:
+    write_export(to, {name: (folder / name).read_text(encoding="utf-8") for name in FILES})
+
+
+def _signal_counts(rows: Sequence[examples.Example]) -> Counter[str]:
+    return Counter(signal for row in rows for signal in {each for origin in row.origins for each in origin.signals})
+
+
+def _warnings(selection: Selection, golden: Golden) -> list[str]:
+    warnings = [f"{file} is missing, so its samples were kept out by their ids alone." for file in golden.missing]
+    if not selection.heldout:
+        warnings.append("Nothing is held out: that takes feedback from two users or more, with their `user_id`.")
+    if not (selection.sft or selection.dpo or selection.kto):
+        warnings.append("Nothing is left to train on.")
+    return warnings

@@ -1,0 +1,106 @@
+"""Masks e-mail addresses and phone, card and account numbers. Amounts, dates and other figures stay."""
+
+import re
+
+_EMAIL = re.compile(r"(?<![\w.%+-])[\w.%+'-]{1,200}@(?:[\w-]{1,63}\.){1,8}[^\W\d_]{2,24}\b")
+_IBAN = re.compile(r"\b[A-Z]{2}\d\d(?: ?[A-Z]{4}| ?[A-Z\d]\d{3})(?: ?[A-Z]?\d[A-Z\d]{0,3}){2,7}\b", re.IGNORECASE)
+
+_GAP = r"[ \u00a0\u202f.\u2010-\u2013-]"
+_START, _END = r"(?<!\d)(?<!\d[.,/:-])", r"(?!\d|[.,/:-]\d)"
+_CARD = re.compile(
+    rf"(?<!\d)\d{{4}}({_GAP})(?:\d{{4}}\1\d{{4}}\1\d{{4}}(?:\1\d{{3}}(?=[.,;]|$))?|\d{{6}}\1\d{{4,5}})(?!\d)"
+)
+_PHONE = re.compile(
+    rf"""{_START}(?<![A-Za-z])(?:
+        \+[1-9]\d{{0,2}}{_GAP}?(?:\(\d{{1,4}}\){_GAP}?)?(?:\d{{1,5}}{_GAP}){{0,4}}?(?:\d{{4,12}}|\d\d{_GAP}\d\d(?:{_GAP}\d\d)*
+            |\d{{3}}{_GAP}\d{{3}}(?:{_GAP}\d{{3,4}})?)(?:{_GAP}\d{{4,8}}(?![-/]))?
+      | (?:1{_GAP})?(?:\(\d{{3}}\){_GAP}?|\d{{3}}{_GAP})\d{{3}}{_GAP}\d{{4}}
+      | \(?0\d{{2,4}}\)?[ -]\d{{3,4}}[ -]?\d{{3,4}}
+      | 0\d(?:[ .]\d\d){{4}}
+    ){_END}""",
+    re.VERBOSE,
+)
+_LINK = r"(?:[\s\"':=#_.(-]|\b(?:is|was|me|us|at|on)\b|number|num|nr|no|id){0,12}"
+_NAMED = re.compile(
+    r"(?<![a-z])(?:(?P<PHONE>(?:tele)?phone|tel|mobile|cell|fax|call|whatsapp)|(?P<CARD>card|visa|mastercard|amex)"
+    rf"|(?P<ACCOUNT>account|acct|acc|a/c|routing|sort[ _]code|iban|checking|savings))(?P<link>{_LINK})"
+    rf"(?P<number>[a-z]{{0,4}}-?\d+(?:-\d+|(?: \d{{2,}}){{1,5}}(?![-/])){{0,6}}){_END}",
+    re.IGNORECASE,
+)
+_LAST_DIGITS = re.compile(
+    r"(?:\b(?:card|visa|mastercard|amex|account|acct|checking|savings)\b[^.\d\n]{0,20}?"
+    r"\b(?:ending|ends|last (?:4|four))(?: in| with| digits)?:? ?|(?:[x•]{2}|\*{3})[ -]?)"
+    rf"(?P<number>\d{{4}}){_END}(?!\*)",
+    re.IGNORECASE,
+)
+_LONG = re.compile(rf"{_START}(?<![A-Za-z])(?:\d{{9,19}}|\d{{3}}-\d\d-\d{{4}}){_END}(?![A-Za-z])")
+
+_CURRENCY = r"[$€£¥₹₿]|\b(?:usd|eur|gbp|chf|jpy|cad|aud|inr|btc|eth)\b"
+_FIGURE_BEFORE = re.compile(
+    rf"(?:{_CURRENCY})[ +-]?$|(?:amount|balance|total|volume|cap|supply|revenue|price|worth|time|timestamp|date|_at)"
+    r"(?:[\s\"':=-]|is|of|was){1,8}$",
+    re.IGNORECASE,
+)
+_FIGURE_AFTER = re.compile(
+    r" ?(?:%|[€£¥](?!\d)|(?:usd|eur|gbp|chf|jpy|btc|eth|dollars|euros|pounds|yen|shares|tokens|points|sats)\b)",
+    re.IGNORECASE,
+)
+_DATE = re.compile(r"(?:19|20)\d\d(-?)[01]\d\1[0-3]\d(?:\d{4}|\d{6})?|[0-3]?\d-[0-3]?\d-(?:19|20)\d\d")
+_YEARS_OR_ROUND = re.compile(r"(?:(?:19|20)\d\d\D?)+|(?:[1-9]\d[05]0 ?)+")
+_GROUPED_AMOUNT = re.compile(r"\+?\d{1,3}(?:\s\d{3}){1,2}|\+\d+\.\d{1,8}|\+?\d+000")
+
+
+def mask(text: str) -> str:
+    """The text with [EMAIL], [PHONE], [CARD] and [ACCOUNT] in their places. Masking twice changes nothing."""
+    if "@" in text:
+        text = _EMAIL.sub("[EMAIL]", text)
+    if not re.search(r"\d\d", text):
+        return text
+    text = _IBAN.sub(lambda found: "[ACCOUNT]" if _digits(found[0]) >= 10 else found[0], text)
+    text = _CARD.sub(lambda found: found[0] if _YEARS_OR_ROUND.fullmatch(found[0]) else "[CARD]", text)
+    text = _PHONE.sub(_phone, text)
+    text = _NAMED.sub(_named, text)
+    text = _LAST_DIGITS.sub(lambda found: _with_number_as(found, "ACCOUNT"), text)
+    return _LONG.sub(_long, text)
+
+
+def _phone(found: re.Match[str]) -> str:
+    is_phone = _digits(found[0]) >= 9 and not _GROUPED_AMOUNT.fullmatch(found[0]) and not _is_figure(found)
+    return "[PHONE]" if is_phone else found[0]
+
+
+def _named(found: re.Match[str]) -> str:
+    """A number after a word such as "account". A short or round one is an amount, unless it is called a number."""
+    number, kind = found["number"], next(kind for kind in ("PHONE", "CARD", "ACCOUNT") if found[kind])
+    if _DATE.fullmatch(number) or _FIGURE_AFTER.match(found.string, found.end()):
+        return found[0]
+    if re.search("#|n[uor]|id", found["link"], re.IGNORECASE):
+        return _with_number_as(found, kind) if _digits(number) >= 4 else found[0]
+    is_figure = _GROUPED_AMOUNT.fullmatch(number) or _YEARS_OR_ROUND.fullmatch(number)
+    return found[0] if is_figure or _digits(number) < (6 if "-" in number else 7) else _with_number_as(found, kind)
+
+
+def _long(found: re.Match[str]) -> str:
+    number = found[0]
+    if number.isdigit() and len(number) >= 15 and _passes_luhn(number):
+        return "[CARD]"
+    is_figure = number.endswith("000") or _DATE.fullmatch(number) or _is_figure(found)
+    return number if is_figure else "[ACCOUNT]"
+
+
+def _is_figure(found: re.Match[str]) -> bool:
+    before = found.string[max(found.start() - 30, 0) : found.start()]
+    return bool(_FIGURE_BEFORE.search(before) or _FIGURE_AFTER.match(found.string, found.end()))
+
+
+def _with_number_as(found: re.Match[str], kind: str) -> str:
+    return f"{found.string[found.start() : found.start('number')]}[{kind}]"
+
+
+def _digits(text: str) -> int:
+    return sum(map(str.isdigit, text))
+
+
+def _passes_luhn(number: str) -> bool:
+    weighted = (int(digit) * (1 + place % 2) for place, digit in enumerate(reversed(number)))
+    return sum(sum(divmod(value, 10)) for value in weighted) % 10 == 0

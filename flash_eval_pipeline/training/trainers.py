@@ -1,0 +1,231 @@
+"""SFT, and DPO from its result, with TRL and LoRA. Both make one adapter for the untouched base model."""
+
+import math
+import shutil
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import datasets
+import peft
+import torch
+import transformers
+import trl
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.hashing import short
+from flash_eval_pipeline.gateway import local_models
+from flash_eval_pipeline.gateway.weights import ADAPTER_CONFIG, ADAPTER_WEIGHTS
+from flash_eval_pipeline.storage.atomic import exclusive, write_text
+from flash_eval_pipeline.training.encoding import Encoded, encode
+from flash_eval_pipeline.training.lessons import MANIFEST, Lesson, Manifest, Measures
+
+_CHECKPOINT_STEPS = 20
+_MOST_MEASURED = 500
+_TOKENS_AT_ONCE = 4096  # a batch is taken in as many passes as keep within this
+
+
+@dataclass(frozen=True)
+class Prepared:
+    lesson: Lesson
+    tokenizer: Any
+    examples: list[Encoded]
+    left_out: Counter[str]
+
+    @property
+    def longest(self) -> int:
+        """The most tokens that one example puts through the model."""
+        return max(len(each.tokens) * max(map(len, each.tokens)) for each in self.examples)
+
+    @property
+    def examples_at_once(self) -> int:
+        batch = self.lesson.settings.batch_size
+        fitting = min(max(_TOKENS_AT_ONCE // self.longest, 1), batch)
+        return next(size for size in range(fitting, 0, -1) if batch % size == 0)
+
+
+def prepare(lesson: Lesson) -> Prepared:
+    """Raises whatever would stop the training, without loading the weights."""
+    settings = lesson.settings
+    tokenizer = local_models.load_tokenizer(_base_of(lesson))
+    left_out = lesson.left_out.copy()
+    usable = list(encode(lesson.examples, tokenizer, settings.max_length, left_out))
+    lesson.require(len(usable), left_out)
+    size = len(prepare(lesson.sized_like).examples) if lesson.sized_like else settings.max_examples
+    left_out["beyond the size that is trained on"] += len(usable[size or len(usable) :])
+    prepared = Prepared(lesson, tokenizer, usable[:size], +left_out)
+    tokens = prepared.longest * prepared.examples_at_once
+    local_models.require_memory(_base_of(lesson), training_tokens=tokens, lora_rank=settings.lora_rank)
+    if torch.cuda.device_count() > 1:
+        raise FlashEvalError("Training uses one GPU. Choose it, as in CUDA_VISIBLE_DEVICES=0.")
+    return prepared
+
+
+def train(prepared: Prepared) -> Manifest:
+    """Goes on from the last checkpoint of the same recipe, if there is one."""
+    lesson = prepared.lesson
+    with exclusive(lesson.folder.parent, lesson.arm), redirect_stdout(sys.stderr):
+        if manifest := lesson.finished():  # by another process, while this one waited
+            return manifest
+        checkpoints = lesson.folder.parent / ".checkpoints" / lesson.arm / short(lesson.recipe_hash)
+        try:
+            manifest = _train(prepared, checkpoints)
+        except torch.OutOfMemoryError:
+            raise FlashEvalError(
+                "The GPU ran out of memory. Lower `training.max_length`, or use a larger GPU."
+            ) from None
+        (lesson.folder / MANIFEST).unlink(missing_ok=True)
+        lesson.folder.mkdir(exist_ok=True)
+        for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS):
+            (checkpoints / "final" / name).replace(lesson.folder / name)
+        write_text(lesson.folder / MANIFEST, manifest.as_text())
+        shutil.rmtree(checkpoints.parent)
+    return manifest
+
+
+def _train(prepared: Prepared, checkpoints: Path) -> Manifest:
+    lesson = prepared.lesson
+    model = _starting_model(lesson)
+    start = lesson.starts_from and lesson.starts_from.finished()
+    before = start.after if start else measure(model, prepared)
+    trainer = _trainer(prepared, model, checkpoints)
+    trainer.remove_callback(transformers.PrinterCallback)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
+        trainer.add_callback(_Reporter(lesson.arm, progress))
+        trainer.train(resume_from_checkpoint=_last_checkpoint(checkpoints))
+    losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
+    if not all(map(math.isfinite, losses)) or not all(weights.isfinite().all() for weights in model.parameters()):
+        raise FlashEvalError(f"Training {lesson.arm} diverged. Lower `training.{lesson.stage}.learning_rate`.")
+    model.save_pretrained(checkpoints / "final", selected_adapters=["default"], save_embedding_layers=False)
+    return Manifest(
+        arm=lesson.arm,
+        base=lesson.settings.base,
+        base_arm=lesson.settings.base_arm,
+        recipe_hash=lesson.recipe_hash,
+        data_hash=lesson.data_hash,
+        examples=len(prepared.examples),
+        left_out=dict(prepared.left_out),
+        seed=lesson.settings.seed,
+        device=local_models.device(),
+        steps=trainer.state.global_step,
+        losses=losses,
+        before=before,
+        after=measure(model, prepared),
+    )
+
+
+def _base_of(lesson: Lesson) -> str:
+    return local_models.located(lesson.settings.base, lesson.contract.folder)
+
+
+def _starting_model(lesson: Lesson) -> Any:
+    base = local_models.load_weights(_base_of(lesson))
+    transformers.set_seed(lesson.settings.seed)
+    if lesson.starts_from:
+        # TRL keeps a frozen copy of this adapter as DPO's reference.
+        return peft.PeftModel.from_pretrained(base, str(lesson.starts_from.folder), is_trainable=True)
+    rank = lesson.settings.lora_rank
+    lora = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
+    return peft.get_peft_model(base, lora)
+
+
+def _trainer(prepared: Prepared, model: Any, checkpoints: Path) -> Any:
+    lesson, on_gpu = prepared.lesson, local_models.device() == "cuda"
+    stage = getattr(lesson.settings, lesson.stage)
+    arguments = {
+        "output_dir": str(checkpoints),
+        "seed": lesson.settings.seed,
+        "num_train_epochs": stage.epochs,
+        "learning_rate": stage.learning_rate,
+        "per_device_train_batch_size": prepared.examples_at_once,
+        "gradient_accumulation_steps": lesson.settings.batch_size // prepared.examples_at_once,
+        "max_length": None,
+        "use_cpu": not on_gpu,
+        "bf16": model.dtype == torch.bfloat16,
+        "fp16": model.dtype == torch.float16,
+        "activation_checkpointing": on_gpu,
+        "dataloader_pin_memory": on_gpu,
+        "save_steps": _CHECKPOINT_STEPS,
+        "save_total_limit": 2,
+        "logging_steps": 1,
+        "logging_nan_inf_filter": False,
+        "disable_tqdm": True,
+        "report_to": "none",
+    }
+    columns = ("prompt", "completion") if lesson.stage == "sft" else ("prompt", "chosen", "rejected")
+    rows = [dict(zip(columns, [each.prompt, *each.answers], strict=True)) for each in prepared.examples]
+    datasets.disable_progress_bars()
+    shared = {"model": model, "train_dataset": datasets.Dataset.from_list(rows), "processing_class": prepared.tokenizer}
+    if lesson.stage == "sft":
+        return trl.SFTTrainer(args=trl.SFTConfig(**arguments, completion_only_loss=True), **shared)
+    return trl.DPOTrainer(args=trl.DPOConfig(**arguments, beta=stage.beta), **shared)
+
+
+def _last_checkpoint(checkpoints: Path) -> str | None:
+    """The trainer's state is written last, so a checkpoint that has all of it is whole."""
+    states = checkpoints.glob("checkpoint-*/trainer_state.json")
+    whole = [state.parent for state in states if state.read_bytes().rstrip().endswith(b"\n}")]
+    return str(max(whole, key=lambda folder: int(folder.name.partition("-")[2]))) if whole else None
+
+
+class _Reporter(transformers.TrainerCallback):  # type: ignore[misc]
+    """A bar at a terminal; elsewhere, a line for each tenth of the way."""
+
+    def __init__(self, arm: str, progress: Progress) -> None:
+        self._arm, self._progress = arm, progress
+        self._bar = progress.add_task(arm)
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if state.global_step:
+            print(f"{self._arm}: resuming at step {state.global_step} of {state.max_steps}.")
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
+        if "loss" not in logs:
+            return
+        step, steps, note = state.global_step, state.max_steps, f"{self._arm}: loss {logs['loss']:.3f}"
+        self._progress.update(self._bar, description=note, completed=step, total=steps)
+        if self._progress.disable and step % math.ceil(steps / 10) == 0:
+            print(f"{note} at step {step} of {steps}.")
+
+
+def measure(model: Any, prepared: Prepared) -> Measures:
+    """Worked out apart from TRL, whose own margin is relative to the reference and so starts at zero."""
+    lesson = prepared.lesson
+    liked = {(each.prompt_key, each.chosen): replace(each, rejected=None) for each in lesson.heldout if each.chosen}
+    answers, pairs = (
+        list(islice(encode(examples, prepared.tokenizer, lesson.settings.max_length, Counter()), _MOST_MEASURED))
+        for examples in (liked.values(), (each for each in lesson.heldout if each.is_pair))
+    )
+    known: dict[tuple[int, ...], float] = {}
+
+    def log_chance(each: Encoded, side: int) -> float:
+        if (tokens := tuple(each.tokens[side])) not in known:
+            known[tokens] = _log_chance(model, tokens, each.answer_starts[side])
+        return known[tokens]
+
+    model.eval()
+    length = sum(len(each.tokens[0]) - each.answer_starts[0] for each in answers)
+    margins = [log_chance(pair, 0) - log_chance(pair, 1) for pair in pairs]
+    return Measures(
+        answers=len(answers),
+        loss=-sum(log_chance(each, 0) for each in answers) / length if answers else None,
+        pairs=len(pairs),
+        margin=fmean(margins) if pairs else None,
+        accuracy=fmean(margin > 0 for margin in margins) if pairs else None,
+    )
+
+
+def _log_chance(model: Any, tokens: Sequence[int], answer_start: int) -> float:
+    ids = torch.tensor([tokens], device=model.device)
+    with torch.no_grad():
+        logits = model(input_ids=ids, use_cache=False).logits[0, answer_start - 1 : -1].float()
+    return -float(torch.nn.functional.cross_entropy(logits, ids[0, answer_start:], reduction="sum"))
