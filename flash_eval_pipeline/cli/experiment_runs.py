@@ -46,10 +46,10 @@ def _materialize(stages: Stages, results_only: bool) -> Summary:
         EXPERIMENT_PARTITIONS,
         PAIRWISE_JOB,
         RESULT_TABLES,
-        pairwise_definitions,
+        experiment_definitions,
     )
 
-    definitions = assemble(stages.contract, pairwise_definitions(stages.contract))
+    definitions = assemble(stages.contract, experiment_definitions())
     only = [table.name for table in RESULT_TABLES] if results_only else None
     with open_instance(stages.contract) as instance:
         instance.add_dynamic_partitions(EXPERIMENT_PARTITIONS, [stages.experiment])

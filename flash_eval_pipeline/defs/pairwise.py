@@ -9,7 +9,7 @@ from pydantic import Field
 
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.defs.metadata import described, stored_metadata
-from flash_eval_pipeline.defs.resources import Project
+from flash_eval_pipeline.defs.resources import CALLS_POOL, Project
 from flash_eval_pipeline.defs.tracing import trace_experiment
 from flash_eval_pipeline.pairwise import wording
 from flash_eval_pipeline.pairwise.report import Files
@@ -41,9 +41,10 @@ class ExperimentConfig(dg.Config):
 
 
 def pairwise_definitions(contract: Contract) -> dg.Definitions:
-    if not contract.surfaces:
-        return dg.Definitions()
+    return experiment_definitions() if contract.surfaces else dg.Definitions()
 
+
+def experiment_definitions() -> dg.Definitions:
     @dg.asset(**_stage(EXPERIMENT_INPUTS))
     def experiment_inputs(
         context: dg.AssetExecutionContext, project: Project, config: ExperimentConfig
@@ -52,13 +53,13 @@ def pairwise_definitions(contract: Contract) -> dg.Definitions:
             stages.freeze(Request(stages.experiment, config.surface, tuple(config.models), config.sample_size))
             return _result(stages, EXPERIMENT_INPUTS, stages.partition.read(EXPERIMENT_INPUTS))
 
-    @dg.asset(**_stage(EXPERIMENT_ANSWERS, EXPERIMENT_INPUTS))
+    @dg.asset(**_stage(EXPERIMENT_ANSWERS, EXPERIMENT_INPUTS), pool=CALLS_POOL)
     def experiment_answers(context: dg.AssetExecutionContext, project: Project) -> dg.MaterializeResult[None]:
         with _stages(context, project) as stages:
             stored = stages.answers()
         return _result(stages, EXPERIMENT_ANSWERS, stored, no_answer=sum(not row.text for row in stored.rows))
 
-    @dg.asset(**_stage(JUDGE_CALLS, EXPERIMENT_ANSWERS))
+    @dg.asset(**_stage(JUDGE_CALLS, EXPERIMENT_ANSWERS), pool=CALLS_POOL)
     def judge_calls(context: dg.AssetExecutionContext, project: Project) -> dg.MaterializeResult[None]:
         with _stages(context, project) as stages:
             stored = stages.judge_calls()

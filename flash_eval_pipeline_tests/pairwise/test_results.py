@@ -1,6 +1,8 @@
 """Stored results: against public verdicts, in the warehouse, in the browser, and from the UI's side."""
 
 import csv
+import re
+import shutil
 from datetime import UTC, datetime, timedelta
 
 import duckdb
@@ -17,7 +19,8 @@ from flash_eval_pipeline.pairwise.tables import PUBLISHED
 from flash_eval_pipeline_tests.support.browser import open_tab
 from flash_eval_pipeline_tests.support.experiments import CHEAP_WINS, DEAR_WINS, recorded_project, staged, verdict
 from flash_eval_pipeline_tests.support.mongod import mongod
-from flash_eval_pipeline_tests.support.needs import shared
+from flash_eval_pipeline_tests.support.needs import REPOSITORY, shared
+from flash_eval_pipeline_tests.support.project import Project
 
 MIXED = [DEAR_WINS] * 3 + [CHEAP_WINS, (verdict("A", 4, 2), verdict("A", 4, 2)), ("garbled", verdict("A"))]
 
@@ -108,3 +111,11 @@ def test_the_latest_inputs_come_from_mongodb(tmp_path, monkeypatch):
         )
         frozen = resolve(project.contract, Request("trial", "ambient", ("cheap", "dear"), 2))
     assert [each.prompt for each in frozen.inputs] == ["2 ago", "1 ago"]
+
+
+def test_the_demos_experiment_replays_as_its_readme_says(tmp_path):
+    project = Project(shutil.copytree(REPOSITORY / "flash_eval_pipeline/projects/demo", tmp_path / "demo"))
+    command = re.search(r"^flash-eval (compare .*)", project.read("README.md"), re.MULTILINE)[1]
+    outcome = project.cli(*command.split(), "--json")
+    assert (outcome.status, outcome.json["judged"], outcome.json["order_flips"]) == (0, 12, 8)
+    assert "in 8 of the 12 pairs" in project.read("README.md")

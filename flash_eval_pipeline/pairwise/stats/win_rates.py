@@ -81,10 +81,10 @@ def length_adjusted(verdicts: Sequence[Preference], lengths: Sequence[tuple[int,
     points, solver = np.array([POINTS[each] for each in verdicts]), np.linalg.pinv(fit)
     residuals = (points - fit @ (solver @ points)) / (1 - _leverage(fit))  # HC3
     value = _share(solver[0] @ points)
+    reach = _student(len(gaps) - fit.shape[1]) * float(np.linalg.norm(solver[0] * residuals))
     # A judge that follows length alone leaves no residual, and that must not read as certainty.
-    least = (plain.interval[1] - plain.interval[0]) / 2
-    reach = max(_student(len(gaps) - fit.shape[1]) * float(np.linalg.norm(solver[0] * residuals)), least)
-    return Rate(value, (_share(value - reach), _share(value + reach)))
+    down, up = (max(reach, abs(end - plain.value)) for end in plain.interval)
+    return Rate(value, (_share(value - down), _share(value + up)))
 
 
 def _supported(terms: Floats) -> bool:

@@ -29,6 +29,28 @@ models:
     temperature: 0
     max_tokens: 128
     price: {input: 0.04, output: 0.16, note: example price}
+  # The pairwise experiment: two of the same models, with recordings of their own, and a judge.
+  chat-135m:
+    provider: recorded
+    path: recorded/experiment/chat-135m.jsonl
+    model: SmolLM2-135M-Instruct-Q8_0
+    temperature: 0
+    max_tokens: 128
+    price: {input: 0.04, output: 0.16, note: example price}
+  chat-360m:
+    provider: recorded
+    path: recorded/experiment/chat-360m.jsonl
+    model: SmolLM2-360M-Instruct-Q8_0
+    temperature: 0
+    max_tokens: 128
+    price: {input: 0.10, output: 0.40, note: example price}
+  judge-1.7b:
+    provider: recorded
+    path: recorded/experiment/judge-1.7b.jsonl
+    model: SmolLM2-1.7B-Instruct-Q4_0
+    temperature: 0
+    max_tokens: 256
+    price: {input: 0.30, output: 1.20, note: example price}
 
 source:
   path: traces.jsonl
@@ -55,3 +77,4 @@ operations:
 
 surfaces:
   ambient: {model: smollm2-360m, inputs: ambient.jsonl}
+judge: {model: judge-1.7b, structured: true}

@@ -32,6 +32,31 @@ models:
     temperature: 0
     max_tokens: 128
     price: {input: 0.04, output: 0.16, note: example price}
+  # The pairwise experiment: two of the same models, with recordings of their own, and a judge.
+  chat-135m:
+    provider: openai
+    base_url: http://127.0.0.1:8083/v1
+    concurrency: 1
+    model: SmolLM2-135M-Instruct-Q8_0
+    temperature: 0
+    max_tokens: 128
+    price: {input: 0.04, output: 0.16, note: example price}
+  chat-360m:
+    provider: openai
+    base_url: http://127.0.0.1:8081/v1
+    concurrency: 1
+    model: SmolLM2-360M-Instruct-Q8_0
+    temperature: 0
+    max_tokens: 128
+    price: {input: 0.10, output: 0.40, note: example price}
+  judge-1.7b:
+    provider: openai
+    base_url: http://127.0.0.1:8084/v1
+    concurrency: 1
+    model: SmolLM2-1.7B-Instruct-Q4_0
+    temperature: 0
+    max_tokens: 256
+    price: {input: 0.30, output: 1.20, note: example price}
 
 source:
   path: traces.jsonl
@@ -58,3 +83,4 @@ operations:
 
 surfaces:
   ambient: {model: smollm2-360m, inputs: ambient.jsonl}
+judge: {model: judge-1.7b, structured: true}
