@@ -32,7 +32,10 @@ def reports(contract_file: ContractOption = None, output: OutputOption = None, a
 
     definitions = assemble(contract, reports_definitions(contract))
     with open_instance(contract) as instance:
-        launch(definitions, instance, REPORTS_JOB)
+        checks = launch(definitions, instance, REPORTS_JOB).get_asset_check_evaluations()
+    for check in checks:
+        if not check.passed:
+            tell(f"Warning: {check.asset_key.to_user_string()} did not pass the test {check.check_name}.")
     path = warehouse_path(contract.output_dir)
     counts = {name: rows for name, rows in row_counts(path).items() if not name.startswith("stg_")}
     if as_json:

@@ -7,6 +7,7 @@ import dagster as dg
 
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.defs.liveness import fail_dead_runs
+from flash_eval_pipeline.defs.quick_sqlite import quick_instance
 from flash_eval_pipeline.storage.atomic import exclusive, write_text
 
 _SETTINGS = """\
@@ -41,7 +42,7 @@ def open_instance(contract: Contract) -> dg.DagsterInstance:
     home = dagster_home(contract)
     # Two processes that create the same SQLite tables at once trip over each other.
     with exclusive(home, "instance"):
-        instance = dg.DagsterInstance.from_config(str(home))
+        instance = quick_instance(str(home))
         instance.get_runs_count()
         instance.get_asset_keys(limit=1)
     fail_dead_runs(contract.output_dir, instance)

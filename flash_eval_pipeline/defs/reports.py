@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import dagster as dg
-from dagster_dbt import DagsterDbtTranslator, dbt_assets
+from dagster_dbt import DagsterDbtTranslator, DagsterDbtTranslatorSettings, dbt_assets
 
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.defs.published import PUBLISHED
 from flash_eval_pipeline.defs.resources import Project
-from flash_eval_pipeline.storage.warehouse import rebuilding, row_counts, warehouse_path
+from flash_eval_pipeline.parity.tables import MODEL_OUTPUTS
+from flash_eval_pipeline.storage.warehouse import PAID_CALLS, rebuilding, row_counts, warehouse_path
 from flash_eval_pipeline.storage.warehouse_dbt import NodeResult, build_marts, manifest_path
 
 REPORTS_JOB = "reports"
@@ -21,15 +22,18 @@ _UNIQUE_ID = "dagster_dbt/unique_id"
 
 class _Translator(DagsterDbtTranslator):
     def get_asset_key(self, dbt_resource_props: Mapping[str, Any]) -> dg.AssetKey:
-        """A source is the asset of the same name."""
-        return dg.AssetKey(dbt_resource_props["name"])
+        """A source is the asset of the same name. Paid calls are journalled as `model_outputs` makes them."""
+        name = dbt_resource_props["name"]
+        return dg.AssetKey(MODEL_OUTPUTS.name if name == PAID_CALLS else name)
 
     def get_group_name(self, dbt_resource_props: Mapping[str, Any]) -> str:
         return "reports"
 
 
 def reports_definitions(contract: Contract) -> dg.Definitions:
-    @dbt_assets(manifest=manifest_path(contract.output_dir), dagster_dbt_translator=_Translator())
+    translator = _Translator(DagsterDbtTranslatorSettings(enable_duplicate_source_asset_keys=True))
+
+    @dbt_assets(manifest=manifest_path(contract.output_dir), dagster_dbt_translator=translator)
     def warehouse(context: dg.AssetExecutionContext, project: Project) -> Iterator[Any]:
         # The warehouse is replaced whole, so every model is built, whichever were selected. dbt is not run
         # through DbtCliResource, which asks the network for dbt's latest version.

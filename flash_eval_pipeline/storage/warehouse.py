@@ -11,6 +11,18 @@ from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.storage.atomic import exclusive
 from flash_eval_pipeline.storage.tables import FORMAT_VERSION, Published, read_header
 
+PAID_CALLS = "paid_calls"
+
+_JOURNAL_LINE = {
+    "version": "int",
+    "model": "varchar",
+    "input_id": "varchar",
+    "repeat": "bigint",
+    "answered_at": "timestamptz",
+    "answer": "struct(cost_usd double, usage struct("
+    "input_tokens bigint, output_tokens bigint, cache_read_tokens bigint, cache_write_tokens bigint))",
+}
+
 
 def warehouse_path(output: Path) -> Path:
     return output / "warehouse.duckdb"
@@ -38,6 +50,8 @@ def rebuilding(output: Path, tables: Sequence[Published]) -> Iterator[Path]:
         with connect(staging) as connection:
             for published in tables:
                 _load(connection, output, published)
+            with naming_damage([]):
+                connection.execute(f"create table {PAID_CALLS} as {select_paid_calls(output)}")
         yield staging
         with connect(staging) as connection:
             connection.execute("checkpoint")
@@ -77,6 +91,28 @@ def select_stored(connection: duckdb.DuckDBPyConnection, published: Published, f
     columns = ", ".join(f"cast({value(name)} as {kind}) as {quoted(name)}" for name, kind in types.items())
     source = f"from read_parquet({_listed(files)}, filename = '_file', hive_partitioning = false)"
     return f"select {columns} {source if files else 'limit 0'}"
+
+
+def select_paid_calls(output: Path) -> str:
+    """SQL for the journals, which also hold what was paid for and later replaced. A torn line is of unknown cost."""
+    if files := sorted(output.glob("journal/*=*/*.jsonl")):
+        options = f"columns = {_JOURNAL_LINE}, filename = '_file', hive_partitioning = false, ignore_errors = true"
+        lines = f"read_ndjson({_listed(files)}, {options})"
+    else:
+        columns = ", ".join(f"null::{kind} as {name}" for name, kind in _JOURNAL_LINE.items())
+        lines = f"(select {columns}, '' as _file limit 0)"
+    return f"""
+        select
+            split_part(parse_path(_file)[-2], '=', 1) as kind,
+            url_decode(split_part(parse_path(_file)[-2], '=', 2)) as name,
+            url_decode(parse_filename(_file, true)) as step,
+            coalesce(model, '(unreadable)') as model, input_id, repeat, answered_at,
+            answer.usage.input_tokens + answer.usage.cache_read_tokens + answer.usage.cache_write_tokens
+                as prompt_tokens,
+            answer.usage.output_tokens, answer.cost_usd
+        from {lines}
+        where if(version > 1, error(_file || ' was written by a newer Flash Eval. Upgrade.'), true)
+    """
 
 
 @contextmanager

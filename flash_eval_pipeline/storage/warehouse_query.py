@@ -13,11 +13,13 @@ import duckdb
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.storage.tables import Published
 from flash_eval_pipeline.storage.warehouse import (
+    PAID_CALLS,
     connect,
     literal,
     naming_damage,
     quoted,
     refuse_newer,
+    select_paid_calls,
     select_stored,
     stored_files,
     warehouse_path,
@@ -35,7 +37,7 @@ def run_query(output: Path, tables: Sequence[Published], sql: str) -> QueryResul
     words, named_files = set(re.findall(r"\w+", sql.lower())), []
     with TemporaryDirectory() as spill, connect() as connection:
         connection.execute(f"set temp_directory = {literal(spill)}")
-        _require_one_select(connection, sql)
+        sql = _one_select(connection, sql)
         for published in tables:
             name, files = published.table.name, stored_files(output, published)
             with naming_damage(files):
@@ -43,6 +45,7 @@ def run_query(output: Path, tables: Sequence[Published], sql: str) -> QueryResul
                 if name in words:
                     refuse_newer(connection, files)
                     named_files += files
+        connection.execute(f"create view {PAID_CALLS} as {select_paid_calls(output)}")
         marts, why_no_marts = _offer_marts(connection, warehouse_path(output))
         with naming_damage(named_files):
             try:
@@ -55,11 +58,14 @@ def run_query(output: Path, tables: Sequence[Published], sql: str) -> QueryResul
     return QueryResult(columns, rows, built_at)
 
 
-def _require_one_select(connection: duckdb.DuckDBPyConnection, sql: str) -> None:
+def _one_select(connection: duckdb.DuckDBPyConnection, sql: str) -> str:
     with naming_damage([]):
         kinds = [statement.type for statement in connection.extract_statements(sql)]
+    if kinds == [duckdb.StatementType.MULTI]:  # it has a PIVOT; only one that reads is valid in brackets
+        return f"from ({sql.strip().rstrip(';')}\n)"
     if kinds != [duckdb.StatementType.SELECT]:
         raise FlashEvalError("`query` only reads. Give it one SELECT, SHOW, DESCRIBE or SUMMARIZE statement.")
+    return sql
 
 
 def _offer_marts(connection: duckdb.DuckDBPyConnection, warehouse: Path) -> tuple[set[str], str]:

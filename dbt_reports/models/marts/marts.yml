@@ -60,7 +60,7 @@ models:
         description: How often this sample has flipped for this model, over all run dates.
 
   - name: spend
-    description: One row per run date, operation and model that made paid calls, with what they cost.
+    description: One row per run date, operation and model that made paid calls, with what they cost, replaced answers too.
     data_tests:
       - grain: {name: spend_grain, arguments: {columns: [run_date, operation, model]}}
     columns:

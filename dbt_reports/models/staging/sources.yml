@@ -8,3 +8,5 @@ sources:
       - name: sample_scores
       - name: operation_gates
       - name: decision_records
+      - name: paid_calls
+        description: One row per line of the call journals.
