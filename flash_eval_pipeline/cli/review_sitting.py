@@ -5,7 +5,7 @@ from pathlib import Path
 from flash_eval_pipeline.cli.parity_runs import refresh_records
 from flash_eval_pipeline.cli.shell import print_json, tell
 from flash_eval_pipeline.cli.terminal import nearby, print_table
-from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.errors import FlashEvalError, RunStopped
 from flash_eval_pipeline.parity.people.sheets import export_sheet, import_sheet
 from flash_eval_pipeline.parity.people.validation import STANDINGS
 from flash_eval_pipeline.parity.tables import Partition
@@ -24,25 +24,29 @@ def export_labels(desk: Desk, file: Path) -> None:
 def import_labels(desk: Desk, file: Path) -> None:
     others = set(desk.contract.operations) - set(desk.tasks)
     new = import_sheet(file, [task.labels for task in desk.tasks.values()], desk.reviewer, others)
-    tell(f"Imported {file}: {sum(new.values())} new.")
-    desk.outdated.update(name for name, amount in new.items() if amount)
-    _refresh(desk, set(desk.outdated))
+    tell(f"Imported {file}. New labels and notes: {new}.")
+    # Also where nothing is new, since an earlier import may have been stopped at this point.
+    _refresh(desk, {name for name, task in desk.tasks.items() if task.labels.labels()})
 
 
 def open_page(desk: Desk, port: int, open_browser: bool) -> None:
-    tried: set[str] = set()
+    owed: set[str] = set()
 
     def keep_up() -> None:
-        """So that closing the tab is enough. Half a set of labels can wait for the end."""
-        due = {name for name in set(desk.outdated) - tried if desk.tasks[name].labels.is_finished()}
+        """So that closing the tab is enough. What cannot be written now is tried again at the end."""
+        due = {desk.outdated.pop() for _ in range(len(desk.outdated))}
+        owed.update(due)
+        desk.begun.difference_update(due)
         try:
             _refresh(desk, due)
+            owed.difference_update(due)
+        except RunStopped:
+            raise KeyboardInterrupt from None
         except FlashEvalError as error:
             tell(f"Warning: your work is saved, but the records were not written again. {error}")
-            tried.update(due)
 
     serve(labelling_app(desk), port, open_browser, tell, keep_up)
-    _refresh(desk, set(desk.outdated))
+    _refresh(desk, owed | desk.outdated | desk.begun)
 
 
 def show_validations(desk: Desk, as_json: bool) -> None:
@@ -73,15 +77,10 @@ def show_validations(desk: Desk, as_json: bool) -> None:
 
 
 def _refresh(desk: Desk, operations: set[str]) -> None:
-    desk.outdated.difference_update(operations)  # first, so that what is saved meanwhile is not forgotten
     by_folder: dict[Path, list[Partition]] = {}
     for name, task in desk.tasks.items():
         if name in operations and task.results:
             by_folder.setdefault(task.results.partition.records_dir, []).append(task.results.partition)
-    try:
-        for folder, partitions in by_folder.items():
-            refresh_records(desk.contract, partitions)
-            tell(f"Updated the records in {nearby(folder)}.")
-    except BaseException:
-        desk.outdated.update(operations)
-        raise
+    for folder, partitions in by_folder.items():
+        refresh_records(desk.contract, partitions)
+        tell(f"Updated the records in {nearby(folder)}.")

@@ -18,6 +18,7 @@ from flash_eval_pipeline.reporting.plot import XY, Plot, Ruler, Tone, measured, 
 
 _NAME_CHARS = 18
 _BINS = 36
+_MARGINS = 115  # of a chart's height, what lies outside the plot
 _LINE_TONES: tuple[Tone, ...] = ("accent", "warn", "good", "bad")
 
 
@@ -98,8 +99,9 @@ def scatter_chart(
             plot.line([(place, end) for end in each.interval], each.tone, "interval")
     for place, value, each in known:
         plot.dots([(place, value)], each.tone)
-    _name_points(plot, [((place, value), each.name, each.tone) for place, value, each in known])
-    return plot.svg(290, f"{y.name} against {x.name}")
+    height = 230 + 30 * max(len(known), 2)
+    _name_points(plot, [((place, value), each.name, each.tone) for place, value, each in known], height)
+    return plot.svg(height, f"{y.name} against {x.name}")
 
 
 def distributions_chart(groups: Mapping[str, Sequence[float]], axis: Axis, muted: str | None = None) -> Markup | None:
@@ -149,12 +151,13 @@ def trend_chart(
             plot.line(points, tone)
             plot.dots(points, tone, 4)
             ends.append((points[-1], name, tone))
-    _name_points(plot, ends)
-    return plot.svg(270, f"{axis.name} by date")
+    height = 230 + 20 * len(ends)
+    _name_points(plot, ends, height)
+    return plot.svg(height, f"{axis.name} by date")
 
 
 def _rows(names: Sequence[str]) -> dict[float, str]:
-    return {100 - 100 * (row + 0.55) / len(names): formats.excerpt(name, _NAME_CHARS) for row, name in enumerate(names)}
+    return {100 - 100 * (row + 0.55) / len(names): _shortened(name) for row, name in enumerate(names)}
 
 
 def _ruler(values: Sequence[float], axis: Axis, references: Sequence[Reference] = ()) -> Ruler:
@@ -173,13 +176,24 @@ def _upright_lines(plot: Plot, references: Sequence[Reference]) -> None:
         plot.text((each.value, plot.y.high), each.name, "muted", (0, -5))
 
 
-def _name_points(plot: Plot, points: Sequence[tuple[XY, str, Tone]]) -> None:
-    """Beside each point, lifted clear of the names already placed."""
+def _name_points(plot: Plot, points: Sequence[tuple[XY, str, Tone]], height: int) -> None:
+    """Beside each point. In a crowd the names are stacked to one side of it, each on a thin line to its point."""
+    line = 15 / (height - _MARGINS)  # like the places below, as a share of the plot
+    places = [(plot.x.project(x, 0, 1), plot.y.project(y, 0, 1)) for (x, y), *_ in points]
     taken: list[XY] = []
-    for (x, y), name, tone in sorted(points, key=lambda each: each[0][1]):
-        across, up = plot.x.project(x, 0, 1), plot.y.project(y, 0, 160)
-        lifted = max([up, *(height + 14 for place, height in taken if abs(place - across) < 0.25)])
-        taken.append((across, lifted))
-        left = across > 0.7
-        shift = (-9 if left else 9, -7 - (lifted - up))
-        plot.text((x, y), formats.excerpt(name, _NAME_CHARS), tone, shift, "end" if left else "start")
+    for (across, up), (point, name, tone) in sorted(zip(places, points, strict=True), key=lambda each: each[0][1]):
+        crowd = [x for x, y in places if abs(x - across) < 0.25 and abs(y - up) < 2 * line]
+        side = -1 if max(crowd) > 0.7 else 1
+        x = (min(crowd) if side < 0 else max(crowd)) + side * (0.07 if len(crowd) > 1 else 0.02)
+        y = max([min(up + line / 2, 1 - line / 2), *(other + line for near, other in taken if abs(near - x) < 0.3)])
+        taken.append((x, y))
+        place = plot.x.at(x), plot.y.at(y)
+        if len(crowd) > 1:
+            plot.line([point, place], tone, "leader")
+        plot.text(place, _shortened(name), tone, (3 * side, 4), "end" if side < 0 else "start")
+
+
+def _shortened(name: str) -> str:
+    """In the middle, since models' names often differ only at the end."""
+    half = _NAME_CHARS // 2
+    return name if len(name) <= _NAME_CHARS else f"{name[: half - 1]}…{name[-half:]}"

@@ -27,6 +27,9 @@ class Ruler:
     def project(self, value: float, start: float, end: float) -> float:
         return round(start + (end - start) * (float(value) - self.low) / (self.high - self.low), 2)
 
+    def at(self, share: float) -> float:
+        return self.low + share * (self.high - self.low)
+
     def contains(self, value: float) -> bool:
         return True
 

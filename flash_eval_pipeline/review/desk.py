@@ -45,6 +45,7 @@ class Desk:
     reviewer: str
     tasks: dict[str, Task]
     outdated: set[str] = field(default_factory=set)  # operations whose records should be written again
+    begun: set[str] = field(default_factory=set)  # those that gained only some labels, which can wait for the end
 
 
 def open_desk(contract: Contract, operations: Sequence[str], reviewer: str, run_date: date | None) -> Desk:

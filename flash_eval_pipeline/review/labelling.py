@@ -65,7 +65,7 @@ class _Pages:
             labels.add_labels({labels.samples[number - 1].input_id: answer_of(typed, labels.rules)}, self.desk.reviewer)
         except FlashEvalError as error:
             return self._blind(task, number, typed, str(error))
-        self.desk.outdated.add(task.name)
+        (self.desk.outdated if labels.is_finished() else self.desk.begun).add(task.name)
         return _to_next(task, number)
 
     async def save_note(self, request: Request) -> Response:

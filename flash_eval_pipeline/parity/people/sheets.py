@@ -26,9 +26,10 @@ def export_sheet(path: Path, sets: Sequence[LabelSet]) -> None:
     write_sheet(path, columns, [[row.get(name) for name in columns] for each in sets for row in _rows(each)])
 
 
-def import_sheet(path: Path, sets: Sequence[LabelSet], reviewer: str, ignored: Collection[str] = ()) -> dict[str, int]:
-    """Store all of a sheet or, if anything is wrong, nothing. Returns each operation's new labels and notes."""
+def import_sheet(path: Path, sets: Sequence[LabelSet], reviewer: str, ignored: Collection[str] = ()) -> int:
+    """Store all of a sheet or, if anything is wrong, nothing. Returns how many labels and notes were new."""
     filled = {each.operation.casefold(): _Filled(each) for each in sets}
+    row = None
     for row in read_rows(path, columns=_NEEDED):
         name = (row.text("operation") or "").strip()
         if not _is_filled(row) or name.casefold() in map(str.casefold, ignored):
@@ -37,7 +38,9 @@ def import_sheet(path: Path, sets: Sequence[LabelSet], reviewer: str, ignored: C
             if name.casefold() not in filled:
                 raise FlashEvalError(f"'{name}' is not an operation. {suggest(name, (s.operation for s in sets))}")
         filled[name.casefold()].take(row)
-    return {each.labels.operation: each.store(reviewer) for each in filled.values()}
+    if row is None:
+        raise FlashEvalError(f"{path.name} has no rows. Import the sheet that `flash-eval review --export` wrote.")
+    return sum(each.store(reviewer) for each in filled.values())
 
 
 @dataclass

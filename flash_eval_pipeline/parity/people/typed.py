@@ -11,7 +11,7 @@ from flash_eval_pipeline.reporting.formats import excerpt
 NONE = "none"
 LIST_SCORERS = ("entities", "themes")
 
-# The commas of "1,200" and "Apple, Inc." part nothing. No other name needs one: scoring ignores punctuation.
+# The commas of "1,200" and "Apple, Inc." separate nothing. No other name needs one: scoring ignores punctuation.
 _SEPARATOR = re.compile(r"[;\r\n\uff1b\uff0c\u3001]|,(?!(?<=\d,)\d{3}\b|\s*(?:inc|ltd|llc|corp|plc|jr)\b)", re.I)
 _BULLET = re.compile(r"^(?:[-*•]|\d{1,2}[.)])\s+")
 _UNCLEAR = {"", "na", "n/a", "#n/a", "nan", "null", "tbd", "todo", "skip", "nothing"}
@@ -21,7 +21,7 @@ def guidance(rules: ScoringRules) -> str:
     if rules.scorer == "label":
         return f"Write one of: {', '.join(rules.labels)}."
     if rules.scorer in LIST_SCORERS:
-        return f"List the {rules.scorer}, parted by commas, semicolons or lines. If there are none, write {NONE}."
+        return f"List the {rules.scorer}, separated by commas, semicolons or lines. If there are none, write {NONE}."
     return "Write the answer as the model should give it."
 
 

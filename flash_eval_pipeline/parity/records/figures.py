@@ -44,7 +44,7 @@ class Figures:
 
     def flagged_trend(self) -> Markup | None:
         lines = self._lines(
-            lambda each: each.tally.flagged_share, lambda each: each.noise and each.noise.rerun.flagged_share
+            lambda each: each.tally.flagged_share, lambda each: each.noise.rerun.flagged_share if each.noise else None
         )
         return charts.trend_chart(lines, self._share_axis, [self._gate], self.results.rules.baseline)
 

@@ -1,0 +1,55 @@
+import csv
+import re
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+
+from flash_eval_pipeline.review.desk import open_desk
+
+
+def desk_of(project, reviewer="Ada"):
+    return open_desk(project.contract, list(project.contract.operations), reviewer, None)
+
+
+def labels_of(project, operation="sentiment"):
+    return desk_of(project).tasks[operation].labels
+
+
+def label_all(labels, disagree=0):
+    """For `label_project`, whose stored answers are all positive."""
+    answers = {s.input_id: "negative" if n < disagree else "positive" for n, s in enumerate(labels.samples)}
+    labels.add_labels(answers, "Ada")
+
+
+def read_csv(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def write_csv(path, rows, **dialect):
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]), **dialect)
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+@contextmanager
+def review_command(project):
+    """The real command in its own process, and the address that it prints."""
+    process = subprocess.Popen(
+        [sys.executable, "-c", "from flash_eval_pipeline.cli import app; app()", "review", "--no-browser", "--by=Ada"],
+        cwd=project.folder,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    with process:
+        try:
+            line = process.stderr.readline()
+            address = re.search(r"http://127\.0\.0\.1:\d+/", line)
+            assert address, line
+            yield process, address[0]
+        finally:
+            process.kill()
