@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow.parquet as pq
+from pyarrow import ArrowException
 
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.contract import Contract
@@ -43,23 +44,29 @@ def _holders(contract: Contract, user_id: str, trace_ids: set[str]) -> Iterator[
     """Frozen golden sets, experiments' frozen inputs, and training exports."""
     output = contract.output_dir
     frozen = [*contract.path("golden").glob("*/*.parquet"), *output.glob("experiment_inputs/*/*.parquet")]
-    for path in sorted(frozen):
-        with pq.ParquetFile(path) as file:
-            columns = file.read(columns=["input_id", "user_id"]).to_pydict()
-        if user_id in columns.get("user_id", ()) or not trace_ids.isdisjoint(columns["input_id"]):
-            yield path
+    yield from (path for path in sorted(frozen) if _may_hold(path, user_id, trace_ids))
     for path in sorted((output / "training").rglob("*.jsonl")):
         with path.open("rb") as lines:
-            if any(_user_in(line) == user_id for line in lines if b'"user_id"' in line):
+            if any(user_id in _users_in(line) for line in lines if b'"user_id"' in line):
                 yield path
 
 
-def _user_in(line: bytes) -> object:
+def _may_hold(frozen: Path, user_id: str, trace_ids: set[str]) -> bool:
+    try:
+        with pq.ParquetFile(frozen) as file:
+            columns = file.read(columns=["input_id", "user_id"]).to_pydict()
+    except (ArrowException, OSError):
+        return True
+    return user_id in columns.get("user_id", ()) or not trace_ids.isdisjoint(columns.get("input_id", ()))
+
+
+def _users_in(line: bytes) -> list[object]:
+    """A preference pair may join two users' answers."""
     try:
         row = json.loads(line)
-        return (row.get("origin") or row).get("user_id")
+        return [part.get("user_id") for part in (row, row.get("origin"), row.get("rejected_origin")) if part]
     except (ValueError, AttributeError):
-        return None
+        return []
 
 
 def _shown(contract: Contract, path: Path) -> str:

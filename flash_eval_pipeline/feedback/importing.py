@@ -1,8 +1,8 @@
 """Interactions from a user's file into the log: all of them or none, and each only once."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,10 +47,10 @@ def import_file(contract: Contract, path: Path) -> Imported:
     output, counts = contract.output_dir, Imported()
     with exclusive(folder_of(output), "traffic"):
         erased = Erased(output)
-        known = {each.trace_id: _known(each, each.imported) for each in read_interactions(contract)}
+        known = {each.trace_id: _known(each, imported=each.imported) for each in read_interactions(contract)}
         with feedback_log(output).batch() as add_feedback, calls_log(output).batch() as add_call:
             for row in read_rows(path, columns=_COLUMNS):
-                interaction = _interaction(row)
+                interaction = _interaction(row, contract)
                 interaction = interaction if contract.log_text else interaction.without_text()
                 if erased.covers(interaction):
                     counts.erased += 1
@@ -68,20 +68,21 @@ def import_file(contract: Contract, path: Path) -> Imported:
     return counts
 
 
-def _known(each: Interaction, imported: bool) -> _Known:
+def _known(each: Interaction, *, imported: bool) -> _Known:
     """The application's copy of a live call has its own clock and names, so only user and surface must agree."""
-    facts: tuple[object, ...] = (each.user_id, each.surface)
+    facts: tuple[object, ...] = (each.user_id, each.surface.casefold())
     text = None
     if imported:
         figures = [None if value is None else f"{value:.6g}" for value in (each.cost_usd, each.latency_ms)]
-        facts += (each.time.replace(microsecond=0), each.model, each.experiment_id, each.arm, each.topic, *figures)
+        names = [name and name.casefold() for name in (each.model, each.experiment_id, each.arm)]
+        facts += (each.time.replace(microsecond=0), each.topic, *names, *figures)
         if each.output is not None:
             text = hash(" ".join(each.output.split()))
     return _Known(imported, hash(facts), text, each.events, each.user_reply)
 
 
 def _merged(stored: _Known, again: Interaction, row: Row, add: Callable[[Feedback], object]) -> _Known:
-    given = _known(again, stored.imported)
+    given = _known(again, imported=stored.imported)
     if given.facts != stored.facts or len({given.text, stored.text} - {None}) > 1:
         raise FlashEvalError(
             f"{row.where}: the trace_id '{again.trace_id}' is used already, by an interaction with other content. "
@@ -96,14 +97,18 @@ def _merged(stored: _Known, again: Interaction, row: Row, add: Callable[[Feedbac
     return stored._replace(events=in_order(stored.events + events), user_reply=replies)
 
 
-def _interaction(row: Row) -> Interaction:
-    model, experiment = _given(row, "model", row.identifier), row.identifier("experiment_id")
-    interaction = Interaction(
-        trace_id=_given(row, "trace_id", row.identifier),
-        time=_given(row, "time", row.moment),
+def _interaction(row: Row, contract: Contract) -> Interaction:
+    trace_id, time = _given(row, "trace_id", row.identifier), _given(row, "time", row.moment)
+    model, experiment = _as_in(contract.models, _given(row, "model", row.identifier)), row.identifier("experiment_id")
+    return Interaction(
+        trace_id=trace_id,
+        time=time,
         user_id=row.identifier("user_id"),
-        surface=_given(row, "surface", row.identifier),
+        surface=_as_in(contract.surfaces, _given(row, "surface", row.identifier)),
         model=model,
+        experiment_id=experiment and _as_in(contract.experiments, experiment),
+        arm=experiment and _as_in(contract.models, row.identifier("arm") or model),
+        fallback=bool(row.flag("fallback")),
         imported=True,
         topic=row.identifier("topic"),
         messages=_messages(row),
@@ -115,10 +120,11 @@ def _interaction(row: Row) -> Interaction:
         events=_events(row),
         user_reply=row.text("user_reply"),
     )
-    if not experiment:
-        return interaction
-    arm = row.identifier("arm") or model
-    return replace(interaction, experiment_id=experiment, arm=arm, fallback=arm != model)
+
+
+def _as_in(known: Collection[str], name: str) -> str:
+    """In the contract's letter case, or `Haiku` would be a model of its own."""
+    return name if name in known else next((each for each in known if each.casefold() == name.casefold()), name)
 
 
 def _given(row: Row, field: str, read: Callable[[str], Any]) -> Any:

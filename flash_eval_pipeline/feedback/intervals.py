@@ -13,7 +13,7 @@ from scipy import special
 
 from flash_eval_pipeline.core.stats import Interval
 
-MIN_USERS = 10
+MIN_USERS = 30  # with fewer, simulated equal arms differ well over 5% of the time
 
 Values = NDArray[np.float64]
 Users = NDArray[np.integer]  # each value's user, as a small number
@@ -47,7 +47,9 @@ def quantile(users: Users, values: Values, level: float) -> Estimate:
     if not values.size:
         return Estimate(None)
     value = float(np.quantile(values, level))
-    below, half = (_Ratio(users, (values <= cut) * 1.0, np.ones(values.size)) for cut in (value, np.median(values)))
+    below, half = (
+        _Ratio(users, (values <= cut).astype(float), np.ones(values.size)) for cut in (value, np.median(values))
+    )
     if below.users < MIN_USERS:
         return Estimate(value)
     # A sample that happens to lack the slowest users looks surer of its tail than it is. Its middle is not so fooled.

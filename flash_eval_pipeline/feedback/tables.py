@@ -73,7 +73,7 @@ class Effect:
     arm_value: Annotated[float | None, "The metric in the arm."]
     difference: Annotated[float | None, "arm_value - control_value."]
     low: Annotated[float | None, "The lower end of its 95% interval, with the user as the unit."]
-    high: Annotated[float | None, "The upper end. Both are null with under 10 users behind either value."]
+    high: Annotated[float | None, "The upper end. Both are null with under 30 users behind either value."]
 
 
 PRODUCT_METRICS = Table("product_metrics", Metrics)

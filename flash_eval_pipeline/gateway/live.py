@@ -109,10 +109,9 @@ class Gateway:
             interaction.weights = self._contract.experiments[experiment_id].arms
         try:
             return await self._serve(interaction, usual.fallback)
-        except asyncio.CancelledError:
-            interaction.error = "The application stopped waiting."  # else a slow arm's worst calls would vanish
-            raise
         finally:
+            if interaction.output is None and not interaction.error:  # cancelled: a slow arm must answer for these
+                interaction.error = "The application stopped waiting."
             self._recorder.call(interaction)
 
     def feedback(self, trace_id: str, event: Event, user_reply: str | None = None) -> Awaitable[None]:

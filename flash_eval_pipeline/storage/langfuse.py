@@ -32,10 +32,12 @@ class LangfuseProject:
         self.public_key, self._secret_key = map(_key, self._variables)
         self.name = short(fingerprint([self.address, self.public_key]))
         try:
+            import httpx
             import langfuse
         except ImportError:
             raise FlashEvalError("Langfuse's SDK is not installed. Install `flash-eval[langfuse]`.") from None
         self.sdk_version: str = langfuse.__version__
+        self._tls = httpx.create_ssl_context()  # once: loading the certificates is slow
 
     @contextmanager
     def connected(self) -> Iterator["LangfuseAPI"]:
@@ -45,7 +47,7 @@ class LangfuseProject:
         from langfuse.api.core import ApiError
 
         try:
-            with httpx.Client(timeout=_TIMEOUT_S) as http:
+            with httpx.Client(timeout=_TIMEOUT_S, verify=self._tls) as http:
                 yield LangfuseAPI(
                     base_url=self.address,
                     username=self.public_key,

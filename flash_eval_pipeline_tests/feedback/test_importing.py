@@ -37,6 +37,11 @@ def test_every_field_is_kept(project):
     ]
 
 
+def test_names_take_the_contracts_letter_case_and_an_arm_may_differ_from_the_model(project):
+    import_rows(project, [row("t1", surface="Ambient", model="SPARE", experiment_id="e", arm="New", fallback="yes")])
+    assert [(e.surface, e.model, e.arm, e.fallback) for e in logged(project)] == [("ambient", "spare", "new", True)]
+
+
 def test_importing_twice_changes_nothing(project):
     rows = [row("t1", user_reply="two\nlines"), row("t2", events=[]), row("t2", events=[])]
     assert import_rows(project, rows).json["added"] == 2
@@ -136,9 +141,14 @@ def test_erasing_names_the_files_that_still_hold_the_text(project):
         asked = Input("from-a-file", "text", "[]", None, user, None)
         EXPERIMENT_INPUTS.write(project.folder / "data", {"experiment_id": name}, [asked], {})
         project.write_rows(f"data/training/{name}/sft.jsonl", [{"messages": [], "origin": {"user_id": user}}])
+        pair = {"origin": {"user_id": "u3"}, "rejected_origin": {"user_id": user}}
+        project.write_rows(f"data/training/{name}/dpo.jsonl", [pair])
+    project.write("golden/unreadable/1.parquet", "so it cannot be ruled out")
     expected = [
         "data/experiment_inputs/experiment_id=theirs/data.parquet",
         "golden/theirs/1.parquet",
+        "golden/unreadable/1.parquet",
+        "data/training/theirs/dpo.jsonl",
         "data/training/theirs/sft.jsonl",
     ]
     assert erase(project, "u1")["still_held_in"] == erase(project, "u1")["still_held_in"] == expected

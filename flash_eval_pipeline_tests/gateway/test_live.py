@@ -249,4 +249,4 @@ def test_the_example_application_runs(tmp_path):
     subprocess.run([sys.executable, example / "try_offline.py"], env=environment, capture_output=True, check=True)
     lines = [line for path in (tmp_path / "traffic/calls").iterdir() for line in path.read_text().splitlines()]
     assert len(lines) == 1000
-    assert 60 < sum('"arm":"flash"' in line for line in lines) < 140
+    assert 60 < sum('"arm":"flash-lite"' in line for line in lines) < 140

@@ -13,7 +13,7 @@ from flash_eval_pipeline.core.interactions import Interaction
 from flash_eval_pipeline.defs.tracing import trace_experiment, trace_parity, trace_traffic
 from flash_eval_pipeline.gateway.recorder import Recorder
 from flash_eval_pipeline.gateway.tracing import sender
-from flash_eval_pipeline.gateway.tracing.live import generation_of
+from flash_eval_pipeline.gateway.tracing.live import generation_of, scores_of
 from flash_eval_pipeline.pairwise import tables as pairwise
 from flash_eval_pipeline.parity.tables import stored_partitions
 from flash_eval_pipeline_tests.support.langfuse_server import SECRET_KEY, LangfuseServer
@@ -121,6 +121,16 @@ def test_a_failing_langfuse_warns_once_and_fails_no_call(
     (warning,) = caplog.messages
     assert message in warning
     assert SECRET_KEY not in warning
+
+
+def test_a_rejected_score_is_told_and_holds_nothing_else_back(tmp_path, langfuse, caplog, monkeypatch):
+    monkeypatch.setattr(sender, "BATCH_SIZE", 1)
+    langfuse.rejects_a_score = True
+    call = interaction(0, events=("shown",))
+    contract = live_project(tmp_path, langfuse=langfuse.section()).contract
+    sender.send_new(contract, "scope", [*scores_of(call), generation_of(call)])
+    assert len(langfuse.spans) == 1
+    assert "rejected 1 of the scores" in caplog.text
 
 
 def test_the_metrics_send_what_the_gateway_could_not_and_the_repeats(tmp_path, langfuse, models, monkeypatch):

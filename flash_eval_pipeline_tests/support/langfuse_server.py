@@ -37,6 +37,7 @@ class LangfuseServer:
         self.status = None  # answer everything with this
         self.spans_accepted = float("inf")  # refuse from then on
         self.delay_s = 0
+        self.rejects_a_score = False
         self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._http.owner = self
 
@@ -68,7 +69,9 @@ class _Handler(BaseHTTPRequestHandler):
         if self._refused():
             return
         owner.bodies.append(body.decode())
-        if self.path == "/api/public/scores":
+        if self.path == "/api/public/scores" and owner.rejects_a_score:
+            self._send(207, {"accepted": len(json.loads(body)) - 1, "rejected": 1, "errors": [{"message": "no"}]})
+        elif self.path == "/api/public/scores":
             owner.scores += json.loads(body)
             self._send(202, {"message": "Accepted"})
         elif self.path != "/api/public/otel/v1/traces" or self.headers["x-langfuse-ingestion-version"] != "4":

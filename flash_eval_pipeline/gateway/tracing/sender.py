@@ -43,14 +43,16 @@ class Sender:
         self.receipts = Log(contract.output_dir / "langfuse" / self._project.name / quote(scope, safe="="), Receipt)
 
     def send(self, items: Iterable[Item]) -> None:
-        """Raises `FlashEvalError` at the first batch that is not taken."""
-        items = iter(items)
+        """Raises `FlashEvalError` where not all were taken."""
+        items, rejected = iter(items), 0
         with self._project.connected() as api:
             while batch := list(islice(items, BATCH_SIZE)):
                 for spans in self._by_size(each for each in batch if isinstance(each, Generation)):
                     self._send_spans(api, spans)
                 if scores := [each for each in batch if isinstance(each, Score)]:
-                    self._send_scores(api, scores)
+                    rejected += self._send_scores(api, scores)
+        if rejected:
+            raise FlashEvalError(f"Langfuse at {self._project.address} rejected {rejected} of the scores.")
 
     def _by_size(self, generations: Iterable[Generation]) -> Iterator[list[dict[str, Any]]]:
         spans: list[dict[str, Any]] = []
@@ -77,11 +79,12 @@ class Sender:
         api.opentelemetry.export_traces(resource_spans=[], request_options=options)
         self.receipts.append(Receipt([span["traceId"] for span in spans]))
 
-    def _send_scores(self, api: "LangfuseAPI", scores: list[Score]) -> None:
+    def _send_scores(self, api: "LangfuseAPI", scores: list[Score]) -> int:
+        """How many it rejected. It does not say which, so none has a receipt; a score sent again is replaced."""
         answer = api.scores.create(request=cast(Any, [score.body(with_text=self._with_text) for score in scores]))
-        if rejected := getattr(answer, "rejected", 0):
-            raise FlashEvalError(f"Langfuse at {self._project.address} rejected {rejected} of {len(scores)} scores.")
-        self.receipts.append(Receipt([score.key for score in scores]))
+        if not (rejected := getattr(answer, "rejected", 0)):
+            self.receipts.append(Receipt([score.key for score in scores]))
+        return rejected
 
 
 def send_new(contract: Contract, scope: str, items: Iterable[Item]) -> None:

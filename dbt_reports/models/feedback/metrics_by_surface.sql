@@ -1,0 +1,1 @@
+{{ product_metrics_at('surface', ['surface']) }}
