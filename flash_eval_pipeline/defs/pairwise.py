@@ -45,7 +45,7 @@ def pairwise_definitions(contract: Contract) -> dg.Definitions:
 
 
 def experiment_definitions() -> dg.Definitions:
-    @dg.asset(**_stage(EXPERIMENT_INPUTS))
+    @dg.multi_asset(specs=[_spec(EXPERIMENT_INPUTS)])
     def experiment_inputs(
         context: dg.AssetExecutionContext, project: Project, config: ExperimentConfig
     ) -> dg.MaterializeResult[None]:
@@ -53,20 +53,20 @@ def experiment_definitions() -> dg.Definitions:
             stages.freeze(Request(stages.experiment, config.surface, tuple(config.models), config.sample_size))
             return _result(stages, EXPERIMENT_INPUTS, stages.partition.read(EXPERIMENT_INPUTS))
 
-    @dg.asset(**_stage(EXPERIMENT_ANSWERS, EXPERIMENT_INPUTS), pool=CALLS_POOL)
+    @dg.multi_asset(specs=[_spec(EXPERIMENT_ANSWERS, EXPERIMENT_INPUTS)], pool=CALLS_POOL)
     def experiment_answers(context: dg.AssetExecutionContext, project: Project) -> dg.MaterializeResult[None]:
         with _stages(context, project) as stages:
             stored = stages.answers()
         return _result(stages, EXPERIMENT_ANSWERS, stored, no_answer=sum(not row.text for row in stored.rows))
 
-    @dg.asset(**_stage(JUDGE_CALLS, EXPERIMENT_ANSWERS), pool=CALLS_POOL)
+    @dg.multi_asset(specs=[_spec(JUDGE_CALLS, EXPERIMENT_ANSWERS)], pool=CALLS_POOL)
     def judge_calls(context: dg.AssetExecutionContext, project: Project) -> dg.MaterializeResult[None]:
         with _stages(context, project) as stages:
             stored = stages.judge_calls()
         unanswered, retries = sum(row.output is None for row in stored.rows), sum(row.attempt for row in stored.rows)
         return _result(stages, JUDGE_CALLS, stored, unanswered=unanswered, retries=retries)
 
-    @dg.multi_asset(specs=[_spec(table) for table in RESULT_TABLES])
+    @dg.multi_asset(specs=[_spec(table, JUDGE_CALLS) for table in RESULT_TABLES])
     def comparisons(context: dg.AssetExecutionContext, project: Project) -> Iterator[dg.MaterializeResult[None]]:
         with _stages(context, project) as stages:
             summary, stored = stages.comparisons()
@@ -80,14 +80,9 @@ def experiment_definitions() -> dg.Definitions:
     return dg.Definitions(assets=assets, jobs=[job])
 
 
-def _stage(table: Table[Any], *after: Table[Any]) -> dict[str, Any]:
-    deps = [earlier.name for earlier in after]
-    return described(table) | {"group_name": "pairwise", "partitions_def": _PARTITIONS, "deps": deps}
-
-
-def _spec(table: Table[Any]) -> dg.AssetSpec:
-    arguments = _stage(table, JUDGE_CALLS)
-    return dg.AssetSpec(arguments.pop("name"), **arguments)
+def _spec(table: Table[Any], *after: Table[Any]) -> dg.AssetSpec:
+    shown, deps = described(table), [earlier.name for earlier in after]
+    return dg.AssetSpec(shown.pop("name"), **shown, deps=deps, group_name="pairwise", partitions_def=_PARTITIONS)
 
 
 @contextmanager

@@ -85,7 +85,7 @@ def _messages(row: Row, fields: FieldMap) -> list[Message]:
     """The conversation, unless the user has said which field holds the prompt."""
     mapped = fields.text != "prompt" and row.get(fields.text) is not None
     field = fields.text if mapped or not row.items("messages") else "messages"
-    if field != "messages" and not isinstance(row.get(field), list):
+    if field != "messages" and not _is_conversation(row.structured(field)):
         return [Message(role="user", content=row.text(field) or "")]
     messages = [_message(turn, f"{row.where}, field '{field}'") for turn in row.items(field)]
     if not messages or messages[-1]["role"] != "user":
@@ -94,6 +94,10 @@ def _messages(row: Row, fields: FieldMap) -> list[Message]:
             "End the conversation before the assistant's reply."
         )
     return messages
+
+
+def _is_conversation(value: object) -> bool:
+    return isinstance(value, list) and any(isinstance(turn, dict) and "role" in turn for turn in value)
 
 
 def _message(turn: Any, where: str) -> Message:

@@ -1,11 +1,12 @@
 import tracemalloc
-from datetime import date
+from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
 from flash_eval_pipeline.core.contract.sources import Source
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.pairwise.inputs import latest_inputs
+from flash_eval_pipeline.pairwise.requests import Request, resolve
 from flash_eval_pipeline_tests.support.experiments import recorded_project
 
 SYSTEM, USER = {"role": "system", "content": "Be brief."}, {"role": "user", "content": "Rent?"}
@@ -49,6 +50,8 @@ def test_a_conversation_is_kept_whole_from_json_or_a_cell(draw):
     assert (only.messages, only.prompt) == ((SYSTEM, USER), "system: Be brief.\n\nuser: Rent?")
     cell = '"[{""role"": ""system"", ""content"": ""Be brief.""}, {""role"": ""user"", ""content"": ""Rent?""}]"'
     assert draw(f"input_id,messages\na,{cell}\n", name="rows.csv").inputs == [only]
+    assert draw(f"input_id,chat\na,{cell}\n", name="rows.csv", fields={"text": "chat"}).inputs == [only]
+    assert draw('input_id,prompt\na,"[1, 2]"\n', name="rows.csv").inputs[0].prompt == "[1, 2]"
 
 
 def test_rows_that_cannot_be_used_are_counted(draw):
@@ -80,3 +83,16 @@ def test_memory_does_not_grow_with_the_source(draw):
         assert tracemalloc.get_traced_memory()[1] < 10_000_000  # a third of the file
     finally:
         tracemalloc.stop()
+
+
+def test_logged_traffic_serves_as_inputs(tmp_path):
+    project, now = recorded_project(tmp_path, []), datetime.now(UTC)
+    project.configure(surfaces={"ambient": {"model": "cheap", "inputs": {"traffic": True}}})
+    call = {"user_id": "u1", "surface": "ambient", "model": "cheap", "output": "ok", "events": []}
+    project.write_rows(
+        "log.jsonl",
+        (call | {"trace_id": f"t{n}", "prompt": f"{n} ago", "time": str(now - timedelta(hours=n))} for n in (2, 1, 3)),
+    )
+    assert project.cli("feedback", "import", tmp_path / "log.jsonl").status == 0
+    frozen = resolve(project.contract, Request("trial", "ambient", ("cheap", "dear"), 2))
+    assert [(each.prompt, each.user_id) for each in frozen.inputs] == [("2 ago", "u1"), ("1 ago", "u1")]
