@@ -1,7 +1,6 @@
 """Taking one user out of the traffic log, and finding the copies that are not ours to change."""
 
 import json
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.storage.atomic import exclusive
 from flash_eval_pipeline.storage.interactions.erasures import Erasure, erasure_ledger, user_hash
-from flash_eval_pipeline.storage.interactions.log import calls_log, encoded, feedback_log, folder_of, trace_id_in
+from flash_eval_pipeline.storage.interactions.log import calls_log, feedback_log, folder_of, trace_id_in, user_id_in
 
 
 @dataclass(frozen=True)
@@ -35,8 +34,7 @@ def erase_user(contract: Contract, user_id: str) -> Outcome:
         holders = [_shown(contract, path) for path in _holders(contract, user_id, trace_ids)]
         ledger.append([Erasure(user_hash=hashed, time=clock.now(), trace_ids=sorted(found), still_held_in=holders)])
         feedback_log(output).erase(lambda line: trace_id_in(line) in trace_ids)
-        opening = re.compile(rb'"time":"[^"]*","user_id":%s,"surface":' % re.escape(encoded(user_id)))
-        calls.erase(lambda line: trace_id_in(line) in trace_ids or bool(opening.search(line, 0, 1000)))
+        calls.erase(lambda line: trace_id_in(line) in trace_ids or user_id_in(line) == user_id)
     return Outcome(len(found), holders)
 
 

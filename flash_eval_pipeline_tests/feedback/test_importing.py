@@ -112,7 +112,8 @@ def erase(project, user):
 
 
 def test_erasing_removes_one_user_and_an_import_does_not_bring_them_back(project):
-    rows = [row("t1", "zoë", prompt="private"), row("t2", "zoë2", context={"user_id": "zoë"}), row("t3", "zoë")]
+    about_them = {"trace_id": "t1", "time": "then", "user_id": "zoë", "surface": "ambient"}
+    rows = [row("t1", "zoë", prompt="private"), row("t2", "zoë2", context=about_them), row("t3", "zoë")]
     import_rows(project, rows)
     import_rows(project, [row("t3", "zoë", user_reply="private")])
     assert erase(project, "zoë") == {"interactions": 2, "still_held_in": []}

@@ -95,6 +95,18 @@ def test_nobody_waits_for_a_model_that_asked_to_be_left_alone(tmp_path, server):
     assert [request.model for request in server.requests] == ["old", "spare", "spare", "spare"]
 
 
+def test_traffic_returns_to_a_model_that_has_recovered(tmp_path, server):
+    busy = Scripted(status=429, headers={"retry-after-ms": "50"})
+    server.reply = lambda request: busy if len(server.requests) == 1 else "ok"
+
+    async def use(gateway):
+        first = await gateway.call_llm("ambient", "hi")
+        await asyncio.sleep(0.1)
+        return first.model, (await gateway.call_llm("ambient", "hi")).model
+
+    assert with_gateway(live_project(tmp_path, server, surfaces=WITH_SPARE), use) == ("spare", "old")
+
+
 def test_a_failed_call_raises_and_is_logged_and_the_next_is_tried(tmp_path, server):
     server.reply = lambda request: Scripted(f"bad key {KEY}", status=401) if request.prompt == "first" else "fine"
     project = live_project(tmp_path, server, surfaces=WITH_SPARE)

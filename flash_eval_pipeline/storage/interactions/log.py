@@ -27,7 +27,8 @@ FORMAT_VERSION = 1
 Entry = TypeVar("Entry")  # a dataclass
 
 _OPENING = b'{"format_version":%d,' % FORMAT_VERSION
-_TRACE_ID = re.compile(rb'"trace_id":("(?:[^"\\]|\\.)*")')
+_STRING = rb'"(?:[^"\\]|\\.)*"'
+_FIRST_FIELDS = re.compile(rb'"trace_id":(%s)(?:,"time":"[^"]*","user_id":(%s))?' % (_STRING, _STRING))
 
 
 class Log(Generic[Entry]):
@@ -96,7 +97,7 @@ class Log(Generic[Entry]):
 
     def _line(self, entry: Entry) -> bytes:
         values = {name: value for name, usual in self._defaults.items() if (value := getattr(entry, name)) != usual}
-        line = _OPENING + encoded(values)[1:] + b"\n"
+        line = _OPENING + _ENCODER.encode(values)[1:].encode(errors="replace") + b"\n"  # half an emoji is not UTF-8
         self._codec.validate_json(line)  # what cannot be read back must not get in
         return line
 
@@ -123,15 +124,18 @@ def feedback_log(output: Path) -> Log[Feedback]:
     return Log(folder_of(output) / "feedback", Feedback)
 
 
-def encoded(value: object) -> bytes:
-    """A value as it stands in a line."""
-    return _ENCODER.encode(value).encode(errors="replace")  # half an emoji is a Python string, but not UTF-8
-
-
 def trace_id_in(line: bytes) -> str | None:
     """Of a whole line, or of half of one."""
-    found = _TRACE_ID.match(line, len(_OPENING))
-    return json.loads(found[1]) if found else None
+    return _first_field(line, 1)
+
+
+def user_id_in(line: bytes) -> str | None:
+    return _first_field(line, 2)
+
+
+def _first_field(line: bytes, number: int) -> str | None:
+    found = _FIRST_FIELDS.match(line, len(_OPENING))
+    return json.loads(found[number]) if found and found[number] else None
 
 
 def _is_erased(line: bytes) -> bool:
