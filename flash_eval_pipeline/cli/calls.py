@@ -41,7 +41,10 @@ def plan(
     output: OutputOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show what `run` would call and cost, and what is stored already. Nothing is called or written."""
+    """Show what `run` would call and cost, and what is stored already. Nothing is called or written.
+
+    For an experiment, use `compare --plan`.
+    """
     from flash_eval_pipeline.cli.parity_runs import chosen_date, chosen_operations
     from flash_eval_pipeline.gateway.engine import plan_calls
     from flash_eval_pipeline.parity.lock import read_lock

@@ -51,17 +51,20 @@ def _defused(value: Any) -> Any:
 def _write_xlsx(path: Path, rows: Iterable[list[Any]]) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
+    from openpyxl.styles import Alignment
 
     workbook = Workbook(write_only=True)
     sheet = workbook.create_sheet()
     sheet.freeze_panes = "A2"
+    sheet.sheet_format.defaultColWidth = 45
+    wrapped = Alignment(wrap_text=True, vertical="top")
 
     def text_cell(text: str) -> Any:
         text = _NOT_IN_XML.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
         if len(text) > _XLSX_CELL_CHARS:
             text = text[: _XLSX_CELL_CHARS - len(_CUT)] + _CUT
         cell = WriteOnlyCell(sheet, text)
-        cell.data_type, cell.number_format = "s", "@"
+        cell.data_type, cell.number_format, cell.alignment = "s", "@", wrapped
         return cell
 
     try:

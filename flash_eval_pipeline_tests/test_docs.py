@@ -1,0 +1,112 @@
+"""The manual's examples work, and what is generated in it is current."""
+
+import os
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+import typer.main
+import yaml
+from pydantic import TypeAdapter
+from typer.testing import CliRunner
+
+from flash_eval_pipeline.cli import app
+from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline_tests.support.model_server import ModelServer
+from flash_eval_pipeline_tests.support.needs import REPOSITORY
+from flash_eval_pipeline_tests.support.project import Project
+
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+SHARED = ("--contract", "--output", "--json")
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page, language):
+    return re.findall(rf"^ *```{language}\n(.*?)^ *```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def commands_in(page):
+    lines = [line for block in blocks(page, "sh") for line in block.replace("\\\n", " ").splitlines()]
+    return [shlex.split(line, comments=True) for line in lines if line.strip()]
+
+
+def all_commands(command=None, words=()):
+    command = command or typer.main.get_command(app)
+    if not hasattr(command, "commands"):
+        return {words: command}
+    return {k: v for name, inner in command.commands.items() for k, v in all_commands(inner, (*words, name)).items()}
+
+
+@each_page
+def test_commands_and_their_options_exist(page):
+    known = all_commands()
+    for words in commands_in(page):
+        if Path(words[0]).name == "flash-eval":
+            (name,) = (name for name in known if tuple(words[1 : len(name) + 1]) == name)
+            known[name].make_context(" ".join(name), words[len(name) + 1 :])
+
+
+@each_page
+def test_contract_examples_use_real_keys(page):
+    for block in blocks(page, "yaml"):
+        example = yaml.safe_load(block)
+        if example.keys() & Contract.model_fields.keys():
+            for key, value in example.items():  # a fragment need not name every model, so each key alone
+                TypeAdapter(Contract.model_fields[key].annotation).validate_python(value)
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def command_reference():
+    lines = []
+    for words, command in all_commands().items():
+        arguments = [each.metavar for each in command.params if each.param_type_name == "argument"]
+        lines += [f"### `{' '.join([*words, *arguments])}`", "", " ".join(command.help.split()), ""]
+        options = [
+            f"- `{' '.join(filter(None, [each.opts[0], each.metavar]))}`: {each.help}"
+            for each in command.params
+            if each.param_type_name == "option" and not each.hidden and each.opts[0] not in SHARED
+        ]
+        lines += [*options, ""] * bool(options)
+    return "\n".join(lines)
+
+
+def test_the_command_reference_is_current():
+    """UPDATE_DOCS=1 rewrites it, and the contract's schema."""
+    page = REPOSITORY / "docs" / "commands.md"
+    introduction, marker, reference = page.read_text().partition("## Reference\n\n")
+    if os.environ.get("UPDATE_DOCS"):
+        page.write_text(introduction + marker + command_reference())
+        (REPOSITORY / "contract.schema.json").write_text(CliRunner().invoke(app, ["schema"]).stdout)
+    else:
+        assert reference == command_reference()
+
+
+@pytest.mark.slow
+def test_the_first_project_page_works_as_written(tmp_path, monkeypatch):
+    shutil.copy(REPOSITORY / "flash_eval_pipeline/projects/demo/traces.jsonl", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    with ModelServer(lambda request: "neutral" if "neutral" in request.prompt else '["Bitcoin"]') as server:
+        for key, address, provider in [
+            ("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", "anthropic"),
+            ("GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL", "google"),
+        ]:
+            monkeypatch.setenv(key, "unused")
+            monkeypatch.setenv(address, server.entry(provider)["base_url"])
+        for program, *words in commands_in(REPOSITORY / "docs" / "first-project.md"):
+            if program == "cd":
+                monkeypatch.chdir(words[0])
+            elif words not in (["review"], ["ui"]):  # these wait for a person; the browser tests drive them
+                outcome = CliRunner().invoke(app, words, catch_exceptions=False)
+                assert outcome.exit_code == 0, (words, outcome.output)
+    assert "**Approved** by Ada Lovelace" in Project(Path.cwd()).read(next(Path.cwd().glob("data/records/*/MSD-001*")))
