@@ -25,7 +25,7 @@ from flash_eval_pipeline.reporting import formats
 def chosen_operations(contract: Contract, names: Sequence[str] | None) -> list[str]:
     if not contract.operations:
         raise FlashEvalError(
-            f"{contract.file.name} has no `operations`. For surfaces, use `flash-eval compare`, with --plan to see the cost first."
+            f"{contract.file.name} has no `operations`. For surfaces, use `flash-eval compare [--plan]`."
         )
     for name in names or ():
         contract.operation(name)

@@ -30,6 +30,7 @@ def demo(
     from flash_eval_pipeline.cli import parity_runs
     from flash_eval_pipeline.cli.experiment_runs import run_experiment
     from flash_eval_pipeline.cli.scaffold import make_demo
+    from flash_eval_pipeline.pairwise.wording import conclusion
     from flash_eval_pipeline.parity.spending import Permission
 
     make_demo(folder)
@@ -37,7 +38,7 @@ def demo(
     contract = open_contract(folder / "contract.yaml", folder / "data")
     where = f"--contract {folder / 'contract.yaml'}"
     summary = run_experiment(contract, "demo_ambient", "ambient", ["chat-135m", "chat-360m"], sample_size=12)
-    tell(f"Pairwise experiment: {summary.conclusion} More: flash-eval compare --experiment demo_ambient {where}")
+    tell(f"Pairwise experiment: {conclusion(summary)}\nTo see it: flash-eval compare --experiment demo_ambient {where}")
     records = parity_runs.run_parity(contract, list(contract.operations), clock.today(), None, Permission())
     tell(f"To see the runs in Dagster: flash-eval ui {where}")
     parity_runs.show_results(records, as_json)
