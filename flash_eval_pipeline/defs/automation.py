@@ -25,15 +25,13 @@ def rerun_schedule(contract: Contract) -> dg.ScheduleDefinition:
         return [dg.RunRequest(run_key=str(key), run_config=config, partition_key=key) for key in keys]
 
     try:
-        return dg.ScheduleDefinition(
-            name="rerun",
+        return dg.schedule(
             description="Ask every model again about each frozen golden set. This spends money.",
             job_name=PARITY_JOB,
             cron_schedule=contract.schedule,
             execution_timezone="UTC",
-            execution_fn=rerun,
             default_status=dg.DefaultScheduleStatus.STOPPED,
-        )
+        )(rerun)
     except dg.DagsterInvalidDefinitionError:
         raise FlashEvalError(
             f"{contract.file.name}: `schedule`: '{contract.schedule}' is not a cron expression. "
