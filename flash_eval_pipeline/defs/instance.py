@@ -25,6 +25,10 @@ concurrency:
   pools:
     granularity: run
     default_limit: 1
+# Fails a run that never got to start, which would otherwise keep its turn.
+run_monitoring:
+  enabled: true
+  start_timeout_seconds: 600
 """
 
 

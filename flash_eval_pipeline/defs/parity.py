@@ -1,6 +1,6 @@
 """The five parity assets, and the job that materializes them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import dagster as dg
@@ -10,7 +10,7 @@ from flash_eval_pipeline.defs import parity_checks as checks
 from flash_eval_pipeline.defs import parity_metadata as shown
 from flash_eval_pipeline.defs.lineage import FEEDS, input_specs
 from flash_eval_pipeline.defs.metadata import Materialized, described, stored_metadata
-from flash_eval_pipeline.defs.parity_project import CallsConfig, ParityProject, guard_first_lock
+from flash_eval_pipeline.defs.parity_project import CallsConfig, ParityProject, guard_run_date
 from flash_eval_pipeline.defs.partitions import parity_partitions
 from flash_eval_pipeline.defs.resources import CALLS_POOL
 from flash_eval_pipeline.defs.tracing import trace_parity
@@ -38,35 +38,38 @@ class RecordConfig(dg.Config):
 def parity_definitions(contract: Contract) -> dg.Definitions:
     partitions = parity_partitions(contract)
 
-    def stage(table: Table[Any]) -> dict[str, Any]:
-        return described(table) | {
-            "group_name": "parity",
-            "partitions_def": partitions,
-            "deps": [earlier.name for earlier in STAGES[: STAGES.index(table)][-1:]] + FEEDS[table.name],
-            "check_specs": checks.check_specs(table.name, partitions),
-        }
+    def stage(table: Table[Any], pool: str | None = None) -> Callable[[Callable[..., Any]], dg.AssetsDefinition]:
+        as_asset: Callable[[Callable[..., Any]], dg.AssetsDefinition] = dg.asset(
+            **described(table),
+            group_name="parity",
+            partitions_def=partitions,
+            deps=[earlier.name for earlier in STAGES[: STAGES.index(table)][-1:]] + FEEDS[table.name],
+            check_specs=checks.check_specs(table.name, partitions),
+            pool=pool,
+        )
+        return as_asset
 
-    @dg.asset(**stage(GOLDEN_SET))
+    @stage(GOLDEN_SET)
     def golden_set(context: dg.AssetExecutionContext, parity: ParityProject) -> Materialized:
         with parity.stages(context) as stages:
-            guard_first_lock(context, stages)
+            guard_run_date(context, stages)
             stored = stages.golden_set()
         return _result(stages, GOLDEN_SET, stored, shown.of_golden_set(stored), checks.check_samples(stored.rows))
 
-    @dg.asset(**stage(MODEL_OUTPUTS), pool=CALLS_POOL)
+    @stage(MODEL_OUTPUTS, CALLS_POOL)
     def model_outputs(context: dg.AssetExecutionContext, parity: ParityProject, config: CallsConfig) -> Materialized:
         with parity.stages(context) as stages:
             stored = stages.model_outputs(config.permission(stages.partition))
             checked = checks.check_outputs(stored.rows, stages.partition.read(GOLDEN_SET).rows)
         return _result(stages, MODEL_OUTPUTS, stored, shown.of_model_outputs(stored), checked)
 
-    @dg.asset(**stage(SAMPLE_SCORES))
+    @stage(SAMPLE_SCORES)
     def sample_scores(context: dg.AssetExecutionContext, parity: ParityProject) -> Materialized:
         with parity.stages(context) as stages:
             stored = stages.sample_scores()
         return _result(stages, SAMPLE_SCORES, stored, shown.of_sample_scores(stored), checks.check_scores(stored.rows))
 
-    @dg.asset(**stage(OPERATION_GATES))
+    @stage(OPERATION_GATES)
     def operation_gates(context: dg.AssetExecutionContext, parity: ParityProject) -> Materialized:
         with parity.stages(context) as stages:
             stored = stages.operation_gates()
@@ -74,7 +77,7 @@ def parity_definitions(contract: Contract) -> dg.Definitions:
         checked = [*checks.check_gates(stored.rows), drift]
         return _result(stages, OPERATION_GATES, stored, shown.of_operation_gates(stored, drift), checked)
 
-    @dg.asset(**stage(DECISION_RECORDS))
+    @stage(DECISION_RECORDS)
     def decision_records(
         context: dg.AssetExecutionContext, parity: ParityProject, config: RecordConfig
     ) -> Materialized:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import date, timedelta
+from typing import Any
 
 import dagster as dg
 from pydantic import Field
@@ -51,11 +52,14 @@ class ParityProject(Project):
             yield Stages(contract, partition_of(contract, context.partition_key), context.run.run_id)
 
 
-def guard_first_lock(context: dg.AssetExecutionContext, stages: Stages) -> None:
+def guard_run_date(context: dg.AssetExecutionContext, stages: Stages) -> None:
     """A backfill whose calls will be refused must not first lock a golden set drawn for some past date."""
     contract, partition = stages.contract, stages.partition
+    if partition.run_date > clock.today():  # Dagster offers tomorrow where that is the `start_date`
+        raise FlashEvalError(f"{partition.run_date} is not a run date yet: today is {clock.today()} (UTC).")
     if partition.run_date < clock.today() and partition.operation not in read_lock(contract).operations:
-        given = context.run.run_config.get("ops", {}).get(MODEL_OUTPUTS.name, {}).get("config", {})
+        steps: Any = context.run.run_config.get("ops", {})
+        given = steps.get(MODEL_OUTPUTS.name, {}).get("config", {})
         permission = CallsConfig(**given).permission(partition)
         admit(
             contract,

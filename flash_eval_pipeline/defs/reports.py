@@ -56,7 +56,7 @@ def _models(
     keys = {context.assets_def.metadata_by_key[key][_UNIQUE_ID]: key for key in context.selected_asset_keys}
     for result in results:
         if key := keys.get(result.unique_id):
-            metadata = {"dagster/row_count": counts[key.path[-1]], "path": dg.MetadataValue.path(path)}
+            metadata: dict[str, Any] = {"dagster/row_count": counts[key.path[-1]], "path": dg.MetadataValue.path(path)}
             yield dg.MaterializeResult(asset_key=key, metadata=metadata)
 
 

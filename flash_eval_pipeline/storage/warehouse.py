@@ -61,7 +61,8 @@ def rebuilding(output: Path, tables: Sequence[Published]) -> Iterator[Path]:
 
 
 def row_counts(database: Path) -> dict[str, int]:
-    with connect(database) as connection:
+    with connect() as connection:
+        connection.execute(f"attach {literal(str(database))} as counted (read_only); use counted")
         names = [name for (name,) in connection.execute("show tables").fetchall()]
         return {name: connection.execute(f"select count(*) from {quoted(name)}").fetchall()[0][0] for name in names}
 

@@ -21,6 +21,7 @@ from flash_eval_pipeline.parity.tables import OPERATION_GATES, STAGES, Partition
 from flash_eval_pipeline_tests.defs.tools import (
     DAY,
     FLASH_EVAL,
+    at,
     definitions_of,
     kill_group,
     live_project,
@@ -52,6 +53,11 @@ def test_a_backfill_neither_pays_nor_locks_until_it_is_meant(tmp_path, server):
     with pytest.raises(FlashEvalError, match="in the past"):
         materialize(project, day=date(2026, 3, 2))
     assert len(server.requests) == 60
+
+
+def test_a_future_date_is_refused(tmp_path):
+    with at("2026-02-28T12:00"), pytest.raises(FlashEvalError, match="not a run date yet"):
+        materialize(label_project(tmp_path))
 
 
 def test_a_damaged_earlier_run_warns_and_does_not_fail_this_one(tmp_path):
