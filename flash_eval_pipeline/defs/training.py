@@ -30,13 +30,10 @@ def training_definitions(contract: Contract) -> dg.Definitions:
         with project.opened() as current:
             card, files = build_export(*read_feedback(current), golden_samples(current), current.training)
             write_export(export_folder(current), files)
-        shown = {"data_card": dg.MetadataValue.md(files[READABLE_CARD]), "data_hash": card.data_hash}
-        return dg.MaterializeResult(
-            metadata={f"{name}_rows": rows for name, rows in card.rows.items()}
-            | shown
-            | {"path": dg.MetadataValue.path(export_folder(current))},
-            data_version=dg.DataVersion(card.data_hash),
-        )
+        shown: dict[str, Any] = {"data_card": dg.MetadataValue.md(files[READABLE_CARD]), "data_hash": card.data_hash}
+        shown |= {f"{name}_rows": rows for name, rows in card.rows.items()}
+        shown["path"] = dg.MetadataValue.path(export_folder(current))
+        return dg.MaterializeResult(metadata=shown, data_version=dg.DataVersion(card.data_hash))
 
     @dg.asset(name=MODEL_ASSETS["sft"], group_name="training", deps=[training_data], kinds={"pytorch"})
     def sft_model(project: Project) -> dg.MaterializeResult[None]:

@@ -1,5 +1,6 @@
 """Open models in this process: finding, sizing and loading them. The libraries come with the `train` extra."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -86,6 +87,7 @@ def free_bytes() -> int:
     import psutil
     import torch
 
+    gc.collect()  # the model of an earlier stage refers to itself, and would count as in use
     if device() == "cuda":
         return int(torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated())
     free = [psutil.virtual_memory().available]

@@ -3,7 +3,13 @@
 import re
 
 _EMAIL = re.compile(r"(?<![\w.%+-])[\w.%+'-]{1,200}@(?:[\w-]{1,63}\.){1,8}[^\W\d_]{2,24}\b")
-_IBAN = re.compile(r"\b[A-Z]{2}\d\d(?: ?[A-Z]{4}| ?[A-Z\d]\d{3})(?: ?[A-Z]?\d[A-Z\d]{0,3}){2,7}\b", re.IGNORECASE)
+_COUNTRY = (
+    "A[DELTZ]|B[AEGHRY]|C[HRYZ]|D[EKO]|E[EGS]|F[IOR]|G[BEILRT]|H[RU]|I[ELQST]|JO|K[WZ]|L[BCITUV]|M[CDEKRTU]|N[LO]"
+    "|P[KLST]|QA|R[OSU]|S[ACEIKMV]|T[LNR]|UA|V[AG]|XK"
+)
+_IBAN = re.compile(
+    rf"\b(?:{_COUNTRY})\d\d(?: ?[A-Z]{{4}}| ?[A-Z\d]\d{{3}})(?: ?[A-Z]?\d[A-Z\d]{{0,3}}){{2,7}}\b", re.IGNORECASE
+)
 
 _GAP = r"[ \u00a0\u202f.\u2010-\u2013-]"
 _START, _END = r"(?<!\d)(?<!\d[.,/:-])", r"(?!\d|[.,/:-]\d)"
@@ -46,12 +52,12 @@ _FIGURE_AFTER = re.compile(
     re.IGNORECASE,
 )
 _DATE = re.compile(r"(?:19|20)\d\d(-?)[01]\d\1[0-3]\d(?:\d{4}|\d{6})?|[0-3]?\d-[0-3]?\d-(?:19|20)\d\d")
-_YEARS_OR_ROUND = re.compile(r"(?:(?:19|20)\d\d\D?)+|(?:[1-9]\d[05]0 ?)+")
+_YEARS_OR_ROUND = re.compile(r"(?:(?:19|20)\d\d\D?)+|(?:[1-9]\d[05]0 ?)+|[1-9]\d{1,3}0-[1-9]\d{1,3}0")
 _GROUPED_AMOUNT = re.compile(r"\+?\d{1,3}(?:\s\d{3}){1,2}|\+\d+\.\d{1,8}|\+?\d+000")
 
 
 def mask(text: str) -> str:
-    """The text with [EMAIL], [PHONE], [CARD] and [ACCOUNT] in their places. Masking twice changes nothing."""
+    """The text with [EMAIL], [PHONE], [CARD] and [ACCOUNT] in their places."""
     if "@" in text:
         text = _EMAIL.sub("[EMAIL]", text)
     if not re.search(r"\d\d", text):

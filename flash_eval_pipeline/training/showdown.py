@@ -94,9 +94,9 @@ class Showdown:
         if users < _FEW_USERS:
             yield f"The prompts are from {count(users, 'user')}. The intervals say nothing about other users."
         yield from self._unequal_sizes()
-        for key in self.arms:
-            if (price := self.contract.models[key].price) and price.assumption:
-                yield f"The cost of {key}: {price.assumption}."
+        assumed = {key: price.assumption for key in self.arms if (price := self.contract.models[key].price)}
+        for assumption in dict.fromkeys(filter(None, assumed.values())):
+            yield f"The cost of {', '.join(key for key in assumed if assumed[key] == assumption)}: {assumption}."
 
     def _unequal_sizes(self) -> Iterator[str]:
         settings = self.contract.training

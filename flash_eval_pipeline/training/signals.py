@@ -60,8 +60,8 @@ def from_interactions(
     replied_to: dict[tuple[str | None, str], Interaction] = {}
     for each in sorted(interactions, key=lambda each: (each.time, each.trace_id)):
         earlier = replied_to.pop((each.user_id, each.surface), None)
-        if continues := earlier is not None and _continues(each, earlier):
-            assert earlier is not None
+        continues = earlier is not None and _continues(each, earlier)
+        if earlier and continues:
             answer = Message(role="assistant", content=earlier.output or "")
             each = replace(each, messages=(*earlier.messages, answer, *each.messages[-1:]))
         is_golden = each.trace_id in golden.ids or golden.is_in(_texts(each.messages, [each.output]))
@@ -85,8 +85,8 @@ def from_comparisons(comparisons: Iterable[Compared], golden: Golden, dropped: C
     for each in comparisons:
         if (verdict := each.human_preferred or each.judge_preferred) is None:
             continue
-        order = slice(None, None, 1 if verdict == "a" else -1)
-        chosen, rejected = (answer and mask(answer) for answer in each.answers[order])
+        step = 1 if verdict == "a" else -1
+        chosen, rejected = (mask(answer or "") for answer in each.answers[::step])
         if not (chosen and rejected and _is_answerable(each.prompt)):
             dropped[_NOT_WHOLE] += 1
         elif verdict == "tie" or chosen == rejected:
@@ -96,7 +96,7 @@ def from_comparisons(comparisons: Iterable[Compared], golden: Golden, dropped: C
         else:
             signals = ("human_rating" if each.human_preferred else "judge_rating",)
             origins = tuple(
-                Origin(signals, id, _unrevealing(each.user_id), each.surface) for id in each.trace_ids[order]
+                Origin(signals, id, _unrevealing(each.user_id), each.surface) for id in each.trace_ids[::step]
             )
             context = each.context and mask(each.context)
             yield Rated(Example(masked(each.prompt), chosen, rejected, origins, context=context), each.user_id)
@@ -128,8 +128,8 @@ def _rated(interaction: Interaction, liked: list[str], disliked: list[str], cont
     user = _unrevealing(interaction.user_id)
     origin = Origin(tuple(signals), interaction.trace_id, user, interaction.surface, reply and mask(reply))
     answer = mask(interaction.output or "")
-    answers = (None, answer) if disliked else (answer, None)
-    example = Example(masked(prompt), *answers, (origin,), not (liked or disliked), mask(context) or None)
+    chosen, rejected = (None, answer) if disliked else (answer, None)
+    example = Example(masked(prompt), chosen, rejected, (origin,), not (liked or disliked), mask(context) or None)
     return Rated(example, interaction.user_id, interaction.topic)
 
 

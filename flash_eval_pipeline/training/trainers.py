@@ -30,7 +30,7 @@ from flash_eval_pipeline.training.lessons import MANIFEST, Lesson, Manifest, Mea
 
 _CHECKPOINT_STEPS = 20
 _MOST_MEASURED = 500
-_TOKENS_AT_ONCE = 4096  # a batch is taken in as many passes as keep within this
+_TOKENS_AT_ONCE = {"cuda": 4096, "cpu": 1024}  # a batch is taken in as many passes as keep within this
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Prepared:
     @property
     def examples_at_once(self) -> int:
         batch = self.lesson.settings.batch_size
-        fitting = min(max(_TOKENS_AT_ONCE // self.longest, 1), batch)
+        fitting = min(max(_TOKENS_AT_ONCE[local_models.device()] // self.longest, 1), batch)
         return next(size for size in range(fitting, 0, -1) if batch % size == 0)
 
 

@@ -1,5 +1,6 @@
 """The real trainers, on a tiny model with random weights."""
 
+import gc
 import json
 from collections import Counter
 
@@ -71,6 +72,13 @@ def test_losses_and_the_data_hash_are_in_the_assets_metadata(trained):
             shown = instance.get_latest_materialization_event(dg.AssetKey(asset)).asset_materialization.metadata
             assert (shown["data_hash"].value, shown["losses"].value) == (model["data_hash"], model["losses"])
             assert shown["heldout_loss_after"].value == model["after"]["loss"]
+
+
+def test_a_finished_stage_gives_its_memory_back(trained):
+    import peft
+
+    local_models.free_bytes()
+    assert not [each for each in gc.get_objects() if issubclass(type(each), peft.PeftModel)]
 
 
 def test_running_again_trains_nothing(trained):
