@@ -52,6 +52,7 @@ def test_a_partition_is_materialized_from_the_ui_and_its_record_read_there(tmp_p
         dialog.get_by_role("button", name="Latest").click()
         dialog.get_by_role("button", name="All", exact=True).first.click()
         dialog.get_by_role("button", name="Launch 1 run").click()
+        page.get_by_text("Launched run").wait_for()
         assert finished_run(instance, "parity").is_success
         page.goto(f"http://127.0.0.1:{port}/assets/decision_records?view=events")
         page.get_by_text("Show Markdown").first.click()
