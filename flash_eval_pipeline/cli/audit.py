@@ -132,6 +132,8 @@ def diff(
     for each in found:
         print_text(f"\n{each.operation}")
         for topic, lines in list(asdict(each).items())[1:]:
+            if lines is None:
+                continue
             for index, line in enumerate(lines or ["no change"]):
                 print_text(f"  {'' if index else topic.title():<9}{line}")
 
@@ -148,11 +150,19 @@ def approve(
     """Sign a run's records. One whose results change later is a draft again."""
     from flash_eval_pipeline.cli.parity_runs import chosen_records, refresh_records
     from flash_eval_pipeline.parity.audit.verify import verify_run
+    from flash_eval_pipeline.parity.lock import read_lock
     from flash_eval_pipeline.parity.people import signoff
-    from flash_eval_pipeline.parity.records.dossier import compile_dossier
+    from flash_eval_pipeline.parity.records.dossier import compile_dossier, is_superseded
 
     contract = open_contract(contract_file, output)
     records = chosen_records(contract, run_date, operations)
+    records = [
+        each for each in records if operations or each.results.partition.operation in contract.operations
+    ] or records
+    for partition in (each.results.partition for each in records if is_superseded(read_lock(contract), each.results)):
+        raise FlashEvalError(
+            f"The rules were amended after {partition} was scored. Score it again with `flash-eval run`, then sign."
+        )
     partitions = [record.results.partition for record in records]
     for audit in verify_run(contract, partitions[0].run_date)[1]:
         if audit.difference and audit.operation in (partition.operation for partition in partitions):
@@ -162,7 +172,11 @@ def approve(
         raise FlashEvalError("The records lacked the latest labels or tags, and were rewritten. Read them, then sign.")
     approvals = [
         signoff.approve(
-            contract, partition.operation, partition.run_date, record.dossier.record_hash, by or getpass.getuser()
+            contract,
+            partition.operation,
+            partition.run_date,
+            record.dossier.record_hash,
+            getpass.getuser() if by is None else by,
         )
         for partition, record in zip(partitions, records, strict=True)
     ]

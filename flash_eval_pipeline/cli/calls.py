@@ -85,6 +85,8 @@ def plan(
         ],
         f"The run of {day}" + ("" if contract.budget_usd is None else f", budget {formats.usd(contract.budget_usd)}"),
     )
+    if totals["to_make"]:
+        print_text("The estimate guesses an answer's length until some are stored; `max_tokens` bounds it.")
 
 
 _SUMMED = ("calls", "stored", "to_make", "estimated_cost_usd", "max_cost_usd")

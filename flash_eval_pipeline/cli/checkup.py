@@ -10,14 +10,15 @@ from flash_eval_pipeline.cli.scaffold import starter_prompts
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.calls import Call, Message, NoAnswer
 from flash_eval_pipeline.core.contract import Contract, load_contract
-from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.errors import FlashEvalError, suggest
 from flash_eval_pipeline.gateway.engine import Scope, answer_calls, check_ready
 from flash_eval_pipeline.gateway.pricing import price_schedule
 from flash_eval_pipeline.parity.lock import read_lock
 from flash_eval_pipeline.parity.locking import golden_changes, rule_changes
 from flash_eval_pipeline.parity.prompts import prompt_fields
 from flash_eval_pipeline.parity.rules import rules_of
-from flash_eval_pipeline.parity.setup import Drawing, prepare
+from flash_eval_pipeline.parity.setup import Drawing, Setup, prepare
+from flash_eval_pipeline.parity.slices import slice_members
 from flash_eval_pipeline.parity.verdict import warnings
 from flash_eval_pipeline.reporting import formats
 
@@ -42,6 +43,8 @@ def check_up(contract_file: Path | None, golden: Path | None, call: bool) -> Ite
         # An empty journal: a stored answer would hide a missing key.
         fresh = contract.model_copy(update={"output": scratch})
         for key in contract.models:
+            if not _in_use(contract, key):
+                continue
             yield from _caught(key, _price(contract, key))
             if key in _called_models(contract):
                 yield from _caught(key, _access(fresh, key, call))
@@ -70,11 +73,29 @@ def _operation(contract: Contract, name: str, golden: Path | None) -> Iterator[R
     if size < rules.gates.min_samples:
         fix = "Widen `source.days` or `source.filter`, or raise `source.sample_size`."
         yield Remark("problem", name, f"A decision needs {rules.gates.min_samples} samples. {fix}")
+    for slice_name, ids in slice_members(rules, setup.golden.samples).items():
+        if len(ids) < rules.gates.min_samples:
+            fix = "Check its filter, or raise `source.sample_size`."
+            yield Remark("warning", name, f"The slice '{slice_name}' has {len(ids)} samples, too few to pass. {fix}")
+    yield from _baseline_figures(contract, name, setup)
     for reason, count in manifest.left_out.items():
         yield Remark("warning", name, f"Left out, {reason}: {count:,}. If that is many, check `source.fields`.")
     if not (rules.daily_volume or manifest.daily_volume):
         yield Remark("warning", name, "The annual saving will be unknown. Set `daily_volume` on the operation.")
     yield from (Remark("warning", name, warning) for warning in setup.warnings)
+
+
+def _baseline_figures(contract: Contract, name: str, setup: Setup) -> Iterator[Remark]:
+    """Without them there can be no SWAP, which is better learnt before paying."""
+    rules, sample = setup.rules, setup.golden.samples[0]
+    if rules.baseline not in contract.models:
+        hint = suggest(rules.baseline, contract.models)
+        yield Remark("warning", name, f"The baseline '{rules.baseline}' is not under `models`, so has no price. {hint}")
+    declared = rules.baseline_usage
+    known = (sample.input_tokens or declared.input_tokens) and (sample.latency_ms or declared.latency_p95_ms)
+    if not (rules.baseline_reruns or known):
+        fix = "Set `baseline_reruns: 1`, map them under `source.fields`, or give `baseline_usage`."
+        yield Remark("warning", name, f"The baseline's tokens or latency will be unknown. {fix}")
 
 
 def _price(contract: Contract, key: str) -> Iterator[Remark]:
@@ -87,6 +108,14 @@ def _price(contract: Contract, key: str) -> Iterator[Remark]:
     yield Remark("ok", key, f"${rates.input:g} in and ${rates.output:g} out per million tokens ({price.origin}).")
     yield from (Remark("warning", key, warning) for warning in warnings.doubtful_price(key, price))
     yield from (Remark("ok", key, change) for change in warnings.price_changes(key, price))
+
+
+def _in_use(contract: Contract, key: str) -> bool:
+    """The arms that a `training` section adds may not be trained yet; they count once something names them."""
+    users = contract.model_dump_json(
+        include={"baseline", "challengers", "operations", "surfaces", "judge", "experiments"}
+    )
+    return key not in contract.training.entries or f'"{key}"' in users
 
 
 def _called_models(contract: Contract) -> set[str]:

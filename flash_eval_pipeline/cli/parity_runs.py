@@ -1,6 +1,7 @@
 """The steps of a parity run that several commands share. It is heavy to import, so they do that on use."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from flash_eval_pipeline.cli.terminal import nearby, print_table
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError, suggest
+from flash_eval_pipeline.parity.drift import drift_of
 from flash_eval_pipeline.parity.locking import admit
 from flash_eval_pipeline.parity.records.documents import report_path
 from flash_eval_pipeline.parity.records.dossier import Filed, alerts, filed_record, filed_records
@@ -95,6 +97,8 @@ def _materialize(
 
 
 def show_results(records: Sequence[Filed], as_json: bool) -> None:
+    for record in records:
+        _tell_drift(record.results.partition)
     for warning in dict.fromkeys(warning for record in records for warning in _warnings(record)):
         tell(f"Warning: {warning}")
     report = report_path(records)
@@ -121,6 +125,13 @@ def show_results(records: Sequence[Filed], as_json: bool) -> None:
         ],
     )
     return None
+
+
+def _tell_drift(partition: Partition) -> None:
+    with suppress(FlashEvalError):  # a damaged earlier run is for `verify` to report
+        if drift := drift_of(partition):
+            for change in drift.changes:
+                tell(f"Drift: {partition.operation} since {drift.since}: {change}")
 
 
 def _warnings(record: Filed) -> list[str]:

@@ -61,6 +61,8 @@ def init(
         print_table(["Part of a sample", "Field"], proposal.fields.items(), "Proposed; check it in contract.yaml")
         rows = [(name, op["scorer"], op["source"]["fields"]["baseline"]) for name, op in proposal.operations.items()]
         print_table(["Operation", "Scorer", "Stored answer"], rows)
+        if proposal.unused:
+            print_text(f"Not used: {', '.join(proposal.unused[:30])}. Add an operation for any that holds answers.")
         if proposal.has_html:
             print_text("The text holds HTML. If production removes it before the call, set `strip_html: true`.\n")
     print_text(

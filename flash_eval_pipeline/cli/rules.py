@@ -151,6 +151,10 @@ def lock(
     if as_json:
         return print_json({"lock": lock_path(contract), "golden_sets": hashes, "amended": changed})
     if amend is not None:
-        print_text("\n  ".join(["Amended:", *changed]) if changed else "No rule has changed, so nothing was amended.")
+        print_text(
+            "\n  ".join(["Amended; `flash-eval run` brings the records up to date:", *changed])
+            if changed
+            else "No rule has changed, so nothing was amended."
+        )
     for name, digest in hashes.items():
         print_text(f"{name} is locked in {nearby(lock_path(contract))}, with golden set {short(digest)}.")

@@ -63,7 +63,7 @@ def _copy(project: str, folder: Path) -> None:
         for file in sorted(origin.rglob("*"))
         if file.is_file()
     }
-    for target in copies.values():
+    for target in (folder / "contract.yaml", *copies.values()):
         if target.exists() and not target.name.startswith("."):
             raise FlashEvalError(f"{target} exists already. Name a new or empty folder.")
     for file, target in copies.items():

@@ -73,9 +73,7 @@ def with_literals(value: Any) -> Any:
 def _literal(kind: str, given: Any) -> Any:
     from bson import UuidRepresentation, json_util
 
-    options = json_util.JSONOptions(
-        tz_aware=True, tzinfo=UTC, uuid_representation=UuidRepresentation.STANDARD
-    )
+    options = json_util.JSONOptions(tz_aware=True, tzinfo=UTC, uuid_representation=UuidRepresentation.STANDARD)
     inner = with_literals(given)
     if kind == "$date" and not isinstance(inner, int):
         if moment := spelling.agreed(spelling.read_moment(str(inner))):

@@ -14,9 +14,7 @@ T = TypeVar("T")
 
 POINT, COMMA = "decimal point", "decimal comma"
 DAY_FIRST, MONTH_FIRST = "day first", "month first"
-TRUTH = dict.fromkeys(("true", "yes", "y", "t", "1"), True) | dict.fromkeys(
-    ("false", "no", "n", "f", "0"), False
-)
+TRUTH = dict.fromkeys(("true", "yes", "y", "t", "1"), True) | dict.fromkeys(("false", "no", "n", "f", "0"), False)
 # Epochs are told apart by size: this range, times the unit, spans the years 1973 to 2286.
 EPOCH_SECONDS = (10**8, 10**10)
 EPOCH_UNITS = (1, 10**3, 10**6, 10**9)

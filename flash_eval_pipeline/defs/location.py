@@ -27,7 +27,7 @@ def _celery() -> dg.ExecutorDefinition:
     try:
         from dagster_celery import celery_executor
     except ImportError:
-        raise FlashEvalError("`executor: celery` needs an extra: pip install 'flash-eval[celery]'.") from None
+        raise FlashEvalError("`executor: celery` needs an extra. In the checkout: pip install '.[celery]'") from None
     # Celery's own variables, which its workers read too. Named, so that no password is stored with a run.
     addresses = {"broker": {"env": "CELERY_BROKER_URL"}, "backend": {"env": "CELERY_RESULT_BACKEND"}}
     return celery_executor.configured(addresses)

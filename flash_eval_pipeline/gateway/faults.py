@@ -62,7 +62,7 @@ def from_response(status: int, headers: Mapping[str, str], body: str) -> Fault:
         remedy = "Check the key, its rights and `api_key_env`."
         return Fault(Kind.FATAL, f"the API key was refused ({http})", remedy, said)
     if status in (404, 405) or 300 <= status < 400 or _UNKNOWN_MODEL.search(body):
-        remedy = "Check `model` and `base_url`."
+        remedy = "Check `model` and `base_url` (which ends in /v1 for `provider: openai` only)."
         return Fault(Kind.FATAL, f"the model or address was not found ({http})", remedy, said)
     if 400 <= status < 500 and status not in (408, 409, 425, 429, 499):
         remedy = "Check the model's settings and the prompt's length."

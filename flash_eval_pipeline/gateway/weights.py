@@ -25,10 +25,14 @@ class Weights:
 
 def weights_version(model: Model) -> str | None:
     """Of the entry's adapter and its model's folder. None where it has neither on this machine."""
-    file = _adapter_folder(model) / ADAPTER_WEIGHTS
-    adapter = _content_hash(file, _stamp(file)) if model.adapter and file.is_file() else None
-    parts = [part for part in (_base_version(model), adapter) if part]
+    parts = [part for part in (_base_version(model), adapter_version(model)) if part]
     return f"{int(short(fingerprint(parts)), 16):015}" if parts else None  # digits, like a provider's snapshot
+
+
+def adapter_version(model: Model) -> str | None:
+    """By content, so it is the same on every machine that has the adapter."""
+    file = _adapter_folder(model) / ADAPTER_WEIGHTS
+    return _content_hash(file, _stamp(file)) if model.adapter and file.is_file() else None
 
 
 def local_weights(key: str, model: Model) -> Weights:

@@ -24,6 +24,7 @@ class Player(Record):
     model: str | None
     address: str | None  # a base URL, or the file of recorded answers
     settings: Settings
+    adapter: str | None = None  # a hash of its weights
 
     @property
     def family(self) -> str | None:

@@ -13,6 +13,7 @@ from flash_eval_pipeline.core.contract.base import Name
 from flash_eval_pipeline.core.contract.sources import Source
 from flash_eval_pipeline.core.contract.surfaces import Judge, Surface
 from flash_eval_pipeline.core.errors import FlashEvalError, suggest
+from flash_eval_pipeline.gateway.weights import adapter_version
 from flash_eval_pipeline.pairwise import judge
 from flash_eval_pipeline.pairwise.design import Design, Frozen, Player
 from flash_eval_pipeline.pairwise.inputs import latest_inputs
@@ -149,7 +150,14 @@ def _arms(contract: Contract, models: tuple[str, ...]) -> list[Player]:
 def _player(contract: Contract, key: str) -> Player:
     model = contract.model(key)
     address = model.path if model.provider == "recorded" else model.base_url
-    return Player(key=key, provider=model.provider, model=model.model, address=address, settings=model.settings)
+    return Player(
+        key=key,
+        provider=model.provider,
+        model=model.model,
+        address=address,
+        settings=model.settings,
+        adapter=adapter_version(model),
+    )
 
 
 def _judge_player(contract: Contract, rubric: dict[str, str]) -> Player:

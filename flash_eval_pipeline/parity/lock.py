@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.core.contract.models import Price
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.record import Record
@@ -45,6 +46,7 @@ class Attempt(Record):
     model: str | None = None
     prompt_hash: str | None = None
     request_hash: str
+    price: Price | None = None
 
 
 class Lock(Record):

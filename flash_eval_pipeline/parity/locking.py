@@ -95,6 +95,7 @@ def note_attempts(contract: Contract, operation: str, rules: Rules, golden_hash:
             model=model.model or model.address,
             prompt_hash=model.prompt_hash if model.prompt else None,
             request_hash=model.request_hash,
+            price=model.price,
         )
         for key, model in rules.models.items()
         if key in rules.challengers
@@ -117,6 +118,8 @@ def golden_changes(lock: Lock, setup: Setup) -> list[str]:
         setup.golden.manifest,
     ):
         return []
+    if locked.golden.hash == setup.golden.hash:
+        return [f"{setup.operation}.golden_set: the same samples, drawn again"]
     added = sorted(set(setup.golden.manifest.fields) - set(locked.golden.manifest.fields))
     return [
         f"{setup.operation}.golden_set: {short(locked.golden.hash)} -> {short(setup.golden.hash)}"
@@ -133,16 +136,18 @@ def _refuse(changed: list[str], drawing: Drawing | None = None) -> None:
             "The rules differ from contract.lock:\n"
             + "".join(f"  {change}\n" for change in changed[:_CHANGES_SHOWN] + more)
             + f"Put them back, or record the change with `flash-eval lock --amend REASON{options}`."
+            + " A changed `source` draws a new golden set." * any(".source." in change for change in changed)
         )
 
 
 def _lost_lock(contract: Contract, lock: Lock, setups: Sequence[Setup]) -> list[Amendment]:
     """Deleting the lock is no way around it: rules locked after results exist say so."""
-    scores = contract.output_dir / SAMPLE_SCORES.name
+    outputs = {contract.output_dir, *(folder.parent for folder in contract.folder.glob(f"*/{SAMPLE_SCORES.name}"))}
     late = [
         f"{setup.operation}: locked again"
         for setup in setups
-        if setup.operation not in lock.operations and any(scores.glob(f"*/operation={setup.operation}"))
+        if setup.operation not in lock.operations
+        and any(any(each.glob(f"{SAMPLE_SCORES.name}/*/operation={setup.operation}")) for each in outputs)
     ]
     return (
         [_amendment("The earlier lock was missing; these rules were locked after results existed.", late)]

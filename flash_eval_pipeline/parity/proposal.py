@@ -28,7 +28,7 @@ _NAMES = {
     "output_tokens": ("(output|completion)_?tokens",),
 }
 _TEXT = "input_?text|(.*_)?(text|body|content|input|html|prompt)(_html)?"
-_ANSWER = ".*(output|answer|response|reply|result|completion|predict|label|sentiment|entit|theme|topic|haiku).*"
+_ANSWER = ".*(output|answer|response|reply|result|completion|predict|label|sentiment|entit|theme|topic|tone|haiku).*"
 _PROMPTS = {"entities": "prompts/entities.md", "label": "prompts/sentiment.md", "themes": "prompts/themes.md"}
 
 
@@ -37,6 +37,7 @@ class Proposal:
     fields: dict[str, str]
     operations: dict[str, dict[str, Any]]
     has_html: bool
+    unused: list[str]
 
 
 def propose(path: Path) -> Proposal:
@@ -47,7 +48,12 @@ def propose(path: Path) -> Proposal:
         candidates = (name for pattern in patterns for name in names if re.fullmatch(pattern, _plain(name)))
         if found := next((name for name in candidates if _fits(rows, part, name)), None):
             fields[part] = found
-    answers = [name for name in names if name not in fields.values() and re.fullmatch(_ANSWER, name.lower())]
+    if "id" not in fields:
+        fields |= dict([("id", name) for name in names if _is_key(rows, name)][:1])
+    named = [name for name in names if name not in fields.values() and re.fullmatch(_ANSWER, name.lower())]
+    # What lies in one object with an answer is likely to be another answer.
+    parents = tuple(name.rpartition(".")[0] + "." for name in named if "." in name)
+    answers = named + [name for name in names if name.startswith(parents) and name not in (*named, *fields.values())]
     texts = [name for name in names if name not in (*fields.values(), *answers) and _is_text(rows, name)]
     if texts:
         fields["text"] = max(texts, key=lambda name: (bool(re.fullmatch(_TEXT, _plain(name))), _size(rows, name)))
@@ -59,7 +65,9 @@ def propose(path: Path) -> Proposal:
                 "Run `flash-eval init` without --from, and fill in `source.fields`."
             )
     has_html = any(re.search(r"</\w+>|<br", row.text(fields["text"]) or "") for row in rows)
-    return Proposal(fields, operations, has_html)
+    used = [*fields.values(), *(each["source"]["fields"]["baseline"] for each in operations.values())]
+    unused = [name for name in names if not any(f"{each}.".startswith(f"{name}.") for each in used)]
+    return Proposal(fields, operations, has_html, unused)
 
 
 def _operations(rows: Sequence[Row], fields: dict[str, str], answers: list[str]) -> dict[str, dict[str, Any]]:
@@ -112,6 +120,11 @@ def _fits(rows: Sequence[Row], part: str, name: str) -> bool:
     except FlashEvalError:
         return False
     return bool(values) and (part != "id" or _MOST_LABELS * len(set(values)) > len(values))
+
+
+def _is_key(rows: Sequence[Row], name: str) -> bool:
+    values = {row.text(name) or " " for row in rows}
+    return len(values) == len(rows) and not any(" " in value for value in values)
 
 
 def _is_text(rows: Sequence[Row], name: str) -> bool:

@@ -1,7 +1,6 @@
 """An operation's rules: all that could be bent after seeing results, gathered from contract and files."""
 
 from typing import Any
-from urllib.parse import urlsplit
 
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.contract.models import Price, Settings
@@ -14,6 +13,7 @@ from flash_eval_pipeline.core.contract.operations import (
 )
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.record import Record
+from flash_eval_pipeline.gateway.weights import adapter_version
 from flash_eval_pipeline.parity.aliases import read_aliases
 from flash_eval_pipeline.parity.scoring.rules import ScoringRules
 
@@ -23,7 +23,8 @@ class ModelRules(Record):
 
     provider: str
     model: str | None = None
-    address: str | None = None  # a base URL without credentials, or the file of recorded answers
+    address: str | None = None  # a base URL, or the file of recorded answers
+    adapter: str | None = None  # a hash of its weights, so that retraining is a change
     prompt: str | None = None
     settings: Settings = Settings()
     price: Price | None = None
@@ -107,13 +108,9 @@ def _model_rules(contract: Contract, key: str, name: str, called: bool) -> Model
     system = contract.system_prompt(operation.system or operation.settings.system)
     return known.model_copy(
         update={
-            "address": _without_credentials(model.base_url) if model.base_url else None,
+            "address": model.base_url and model.base_url.rstrip("/"),
+            "adapter": adapter_version(model),
             "prompt": contract.read_text(model.prompts.get(name) or str(operation.prompt)),
             "settings": model.settings.overlaid(operation.settings.model_copy(update={"system": system})),
         }
     )
-
-
-def _without_credentials(url: str) -> str:
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"

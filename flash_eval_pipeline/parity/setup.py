@@ -14,7 +14,8 @@ from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.hashing import short
 from flash_eval_pipeline.parity.golden.extract import extract
 from flash_eval_pipeline.parity.golden.frozen import GoldenRef, latest_draft, read_frozen
-from flash_eval_pipeline.parity.golden.profile import review_stored_answers
+from flash_eval_pipeline.parity.golden.hindsight import is_hindsight
+from flash_eval_pipeline.parity.golden.profile import review_golden_set
 from flash_eval_pipeline.parity.golden.samples import GoldenSet, Manifest, hash_samples
 from flash_eval_pipeline.parity.lock import Lock
 from flash_eval_pipeline.parity.prompts import build_calls, prompt_fields
@@ -48,7 +49,7 @@ def prepare(contract: Contract, lock: Lock, operation: str, drawing: Drawing) ->
     rules = rules_of(contract, operation)
     golden = _golden_set(contract, lock, operation, rules, drawing)
     slice_members(rules, golden.samples)
-    warnings = review_stored_answers(operation, golden.samples, rules)
+    warnings = review_golden_set(operation, golden, rules)
     return Setup(operation, rules, golden, warnings + source_change(contract, golden.manifest))
 
 
@@ -106,12 +107,12 @@ def _comes_from(golden: GoldenSet, file: Path | None) -> bool:
 
 def _fields_to_freeze(operation: str, source: Source, rules: Rules) -> set[str]:
     fields = prompt_fields(operation, rules) | slice_fields(rules)
-    names = source.fields
-    for name in sorted(fields & {names.baseline, names.latency_ms, names.output_tokens}):
-        raise FlashEvalError(
-            f"{operation}: a prompt or slice names '{name}', which is only known once production has answered. "
-            "Use fields that are known before the call."
-        )
+    for name in sorted(fields):
+        if is_hindsight(name, source.fields):
+            raise FlashEvalError(
+                f"{operation}: a prompt or slice names '{name}', which is only known once production has answered. "
+                "Use fields that are known before the call."
+            )
     return fields
 
 

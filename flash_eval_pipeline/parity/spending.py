@@ -29,6 +29,8 @@ def check_calls(contract: Contract, partition: Partition, calls: list[Call], per
     scope = scope_of(partition, permission.reuse)
     paid = [plan for plan in plan_calls(contract, scope, calls) if contract.models[plan.model].provider != "recorded"]
     if permission.reuse:
+        if permission.reuse >= partition.run_date:
+            raise FlashEvalError(f"--reuse takes a date before the run date, {partition.run_date}.")
         for plan in paid:
             if not plan.stored:
                 raise FlashEvalError(

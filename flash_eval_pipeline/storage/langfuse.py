@@ -35,7 +35,9 @@ class LangfuseProject:
             import httpx
             import langfuse
         except ImportError:
-            raise FlashEvalError("Langfuse's SDK is not installed. Install `flash-eval[langfuse]`.") from None
+            raise FlashEvalError(
+                "Langfuse's SDK is not installed. In the checkout: pip install '.[langfuse]'"
+            ) from None
         self.sdk_version: str = langfuse.__version__
         self._tls = httpx.create_ssl_context()  # once: loading the certificates is slow
 

@@ -21,6 +21,7 @@ from flash_eval_pipeline.core.hashing import fingerprint, short
 from flash_eval_pipeline.storage.atomic import replacing
 
 FORMAT_VERSION = 1
+HISTORY = "history"
 Row = TypeVar("Row")
 
 _HEADER_KEY = b"flash_eval"
@@ -94,7 +95,7 @@ class Table(Generic[Row]):
         if path.exists():
             earlier = read_header(path).hash
             if earlier != header.hash:
-                kept = self.path(output / "history", keys).with_name(f"{short(earlier)}.parquet")
+                kept = self.path(output / HISTORY, keys).with_name(f"{short(earlier)}.parquet")
                 with replacing(kept) as scratch:
                     shutil.copyfile(path, scratch)
         self._save(arrow, path, header, rows)

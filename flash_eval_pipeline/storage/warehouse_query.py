@@ -53,7 +53,9 @@ def run_query(output: Path, tables: Sequence[Published], sql: str) -> QueryResul
                 relation = connection.sql(sql).select("*")
                 columns, rows = relation.columns, connection.execute(sql).fetchall()
             except duckdb.CatalogException as error:
-                raise FlashEvalError(f"{error}\n`show tables` lists the tables. {why_no_marts}".strip()) from None
+                raise FlashEvalError(
+                    f"{str(error).splitlines()[0]} `show tables` lists the tables. {why_no_marts}".strip()
+                ) from None
     built_at = datetime.fromtimestamp(warehouse_path(output).stat().st_mtime, UTC) if marts & words else None
     return QueryResult(columns, rows, built_at)
 

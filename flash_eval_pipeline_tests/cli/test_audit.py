@@ -124,6 +124,10 @@ def test_an_approval_holds_until_the_results_change(tmp_path):
     label_project(tmp_path, wrong=1)
     assert not project.cli("run", "--json").result["approved"]
     assert "approved before its results changed" in project.read(path)
+    assert project.cli("approve", "--by", "").status == 2
+    project.configure(gates={"min_savings": 0.6})
+    project.cli("lock", "--amend", "switching is dear")
+    assert "amended after" in project.cli("approve").stderr
 
 
 def test_diff_names_what_changed_between_two_dates(tmp_path):

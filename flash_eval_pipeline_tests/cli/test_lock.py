@@ -113,7 +113,10 @@ def test_a_dropped_challenger_stays_on_the_record_and_in_the_lock(tmp_path):
     project.cli("run")
     project.configure(challengers=["other"])
     record = project.read(project.cli("run", "--json").result["record"])
-    assert "- cheap: cheap.jsonl\n- other: second-try" in record and "None: the rules are as first locked" in record
+    assert (
+        "- cheap: cheap.jsonl, priced at 1 and 5\n- other: second-try" in record
+        and "None: the rules are as first locked" in record
+    )
     edit(project, "models.cheap.price", {"input": 0, "output": 0})
     project.configure(challengers=["cheap"])
     assert project.cli("run").status == 2
@@ -179,6 +182,19 @@ def test_deleting_the_lock_shows_in_the_record(tmp_path):
     (tmp_path / "contract.lock").unlink()
     project.configure(gates={"max_flagged_share": 0.5})
     assert "locked after results existed" in project.read(project.cli("run", "--json").result["record"])
+
+
+def test_a_second_try_under_a_new_name_or_on_new_answers_shows_in_the_record(tmp_path):
+    project = label_project(tmp_path, wrong=6)
+    project.cli("run")
+    label_project(tmp_path)
+    edit(project, "models.renamed", {"provider": "recorded", "path": "cheap.jsonl", "price": {"input": 0, "output": 1}})
+    project.configure(challengers=["cheap", "renamed"])
+    warnings = project.cli("run").stderr
+    assert "replaces a STAY for 'cheap'" in warnings and "same model and prompt as 'cheap', at another" in warnings
+    project.configure(operations={"softer": {"scorer": "label", "gates": {"max_flagged_share": 0.5}}})
+    assert "also run as the operation 'sentiment'" in project.cli("run").stderr
+    assert "backdated" in project.cli("run", "--date", "2026-01-01").stderr
 
 
 def test_alias_suggestions_change_nothing(tmp_path):

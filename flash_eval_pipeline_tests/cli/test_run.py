@@ -74,6 +74,20 @@ def test_a_declared_slice_can_pass_where_the_whole_fails(tmp_path):
     assert (result["slices"]["long"]["samples"], result["slices"]["long"]["flagged"]) == (90, 0)
 
 
+def test_a_slice_is_judged_by_its_own_cost_and_latency(tmp_path):
+    project = label_project(tmp_path, samples=100, wrong=10)
+    rows = [json.loads(line) for line in project.read("cheap.jsonl").splitlines()]
+    for row in rows[:10]:
+        row["input_tokens"] = 200
+    for row in rows[95:]:
+        row["latency_ms"] = 9000  # 5 of 100 hardly move p95; 5 of 90 do
+    project.write_rows("cheap.jsonl", rows)
+    slices = {"long": {"text_length": {"$gt": 7}}}
+    project.configure(operations={"sentiment": {"scorer": "label", "slices": slices, "daily_volume": 1000}})
+    reason = project.cli("run", "--json").result["reasons"][-1]
+    assert "saves 50.0% ($49.2" in reason and "batch work only" in reason  # 900 calls a day at $0.00015 less
+
+
 def test_the_three_sdks_side_by_side_and_nothing_paid_twice(tmp_path):
     def reply(request):
         wrong = {"dear-model": range(10), "flash": range(5, 25)}.get(request.model, ())

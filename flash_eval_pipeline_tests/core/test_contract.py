@@ -122,9 +122,7 @@ def test_ways_of_saving_give_the_same_contract(load, saved):
 
 def test_labels_stay_as_typed(load):
     labels = ["no", "yes", "None", "null", "007", "True", "1.10", "+1", "2026-01-01"]
-    mood = load(SMALL + f"    labels: [{', '.join(labels)}]\n    synonyms: {{off: no, 7: 007}}\n").operations[
-        "mood"
-    ]
+    mood = load(SMALL + f"    labels: [{', '.join(labels)}]\n    synonyms: {{off: no, 7: 007}}\n").operations["mood"]
     assert mood.labels == labels
     assert mood.synonyms == {"off": "no", "7": "007"}
 

@@ -71,9 +71,7 @@ def test_mongodb_chooses_the_same():
     with mongod() as uri, MongoClient(uri) as client:
         client.db.rows.insert_many({"_id": id, **values} for id, values in DOCUMENTS.items())
         for filter, expected in CASES:
-            assert "".join(row["_id"] for row in client.db.rows.find(with_literals(filter))) == expected, (
-                filter
-            )
+            assert "".join(row["_id"] for row in client.db.rows.find(with_literals(filter))) == expected, filter
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from scipy import stats
 
 from flash_eval_pipeline.core.contract.operations import Gates
 from flash_eval_pipeline.parity.tables import Score
-from flash_eval_pipeline.parity.verdict.decision import Evidence, decide
+from flash_eval_pipeline.parity.verdict.decision import Economics, Evidence, decide
 from flash_eval_pipeline.parity.verdict.gates import noise_floor, tally
 
 
@@ -22,7 +22,8 @@ def counted(flagged=0, unanswered=0, of=100, rest=1, **gates):
 
 def decision(overall, saving="1/2", slower="0", slices=None, rerun=None, **gates):
     known = [None if value is None else Fraction(value) for value in (saving, slower)]
-    return decide(Evidence(overall, *known, slices=slices or {}, baseline_rerun=rerun), Gates(**gates))
+    economics, slices = Economics(*known), slices or {}
+    return decide(Evidence(overall, economics, slices, dict.fromkeys(slices, economics), rerun), Gates(**gates))
 
 
 @pytest.mark.parametrize(

@@ -38,6 +38,7 @@ def test_what_is_missing_is_unknown_and_never_zero():
     assert (without_volume.per_call_usd, without_volume.per_day_usd) == (0.00075, None)
     assert measured_tokens("calls", [Usage(10, 1), None]).mean_input == 10
     assert measured_tokens("calls", [Usage(10, 1), None, None]) is None
+    assert measured_tokens("calls", [Usage(0, 0)]) is measured_timing("calls", [(0.0, 0.0)]) is None
 
 
 @pytest.mark.parametrize(("lag", "inflated"), [(20, False), (21, True)])

@@ -128,6 +128,18 @@ def test_a_prompt_that_cannot_be_right_is_refused(tmp_path, prompt, message):
         _ = drawn(tmp_path, [row(1)], prompt=prompt).calls
 
 
+def test_the_stored_answer_reaches_no_prompt_or_slice_under_another_path(tmp_path):
+    rows, fields = [row(1, llm={"tone": "positive", "desk": "fx"})], {"baseline": "llm.tone"}
+    assert drawn(tmp_path, rows, prompt="{{ llm }}", fields=fields).calls[0].messages[0]["content"] == "{'desk': 'fx'}"
+    with pytest.raises(FlashEvalError, match="only known once production has answered"):
+        drawn(tmp_path, rows, {"scorer": "label", "slices": {"good": {"LLM.Tone": "positive"}}}, fields=fields)
+
+
+def test_a_window_that_is_mostly_empty_puts_the_volume_in_doubt(tmp_path):
+    (warning,) = drawn(tmp_path, [row(n, timestamp=f"2026-12-1{n}") for n in (3, 4)], days=14).warnings
+    assert "span 2 of the window's 14 days" in warning
+
+
 def test_a_band_that_contradicts_stored_labels_warns_and_then_refuses(tmp_path):
     def rows(contradicted):
         return [

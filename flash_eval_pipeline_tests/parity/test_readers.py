@@ -39,6 +39,11 @@ def test_entity_lists(text, cleaned):
         '[{"name": "Fed", "aliases": ["FRB"]}, {"na',
         '{"error": "overloaded", "details": []}',
         '["Fed"] or perhaps ["SEC"]',
+        '["Fed"] and also ["SEC", 3]',
+        '[SEC, ["Fed"]',
+        "I'm sorry, I cannot help with that. []",
+        "- [ ] Fed",
+        '<think>Perhaps ["Fed"]',
     ],
 )
 def test_what_is_not_one_whole_list_is_never_repaired(text):
@@ -60,6 +65,9 @@ def test_an_empty_list_is_an_answer():
         "- rate cuts\n* **bitcoin ETF**",
         "Here you go:\n\n1. rate cuts\n2) bitcoin ETF\n\nLet me know, if you need more.",
         "1. rate cuts 2. bitcoin ETF",
+        "- [ ] rate cuts\n- [x] bitcoin ETF",
+        "rate cuts, bitcoin ETF\n\nLet me know if you need more!",
+        '<think>Not ["oil"].</think>\nrate cuts, bitcoin ETF',
         "```\n• rate cuts\n• bitcoin ETF\n```",
     ],
 )
@@ -73,7 +81,19 @@ def test_commas_inside_numbers_and_bullets_do_not_split():
     assert read("themes", "- oil, gas and coal\n- trade").items == ("oil, gas and coal", "trade")
 
 
-@pytest.mark.parametrize("text", ["I'm sorry, I can't help with that.", '["rate cuts", "bitc', "{}", "...", "[1]"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "I'm sorry, I can't help with that.",
+        '["rate cuts", "bitc',
+        "{}",
+        "...",
+        "[1]",
+        "None",
+        "I apologize but I cannot discuss inflation.",
+        "There is no inflation theme.",
+    ],
+)
 def test_themes_are_not_read_out_of_refusals_or_broken_json(text):
     with pytest.raises(Unreadable):
         read("themes", text)
@@ -98,6 +118,8 @@ def test_labels(text):
         *("not positive", "Not: positive", "positive or negative", "It is positive", "positively", "NaN", "true"),
         *('{"label": "mixed", "score": 0.9}', '{"label": "positive", "sentiment": "negative"}', '{"label": "posi'),
         '["positive"]',
+        *("Negative: 0.9", "Error: 429", "Confidence: 0.9", "Ruled out: positive"),
+        *('{"polarity": "negative", "score": 0.93}', '{"label": "mixed", "sentiment": "positive"}'),
     ],
 )
 def test_anything_else_is_not_a_label(text):

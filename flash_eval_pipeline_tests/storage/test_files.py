@@ -181,9 +181,7 @@ def test_extended_json_is_typed_and_other_dollar_keys_are_left(read):
 
 
 def test_half_an_emoji_becomes_a_replacement_character(read):
-    assert (
-        read("t.jsonl", r'{"a": "\ud83d\ude00 \uD83D \\ud83d"}')[0].text("a") == "\U0001f600 \ufffd \\ud83d"
-    )
+    assert read("t.jsonl", r'{"a": "\ud83d\ude00 \uD83D \\ud83d"}')[0].text("a") == "\U0001f600 \ufffd \\ud83d"
 
 
 def test_a_parquet_map_is_an_object(read):

@@ -15,9 +15,7 @@ both_formats = pytest.mark.parametrize("name", ["sheet.csv", "sheet.xlsx"])
 def test_ids_and_values_come_back_unchanged(tmp_path, name):
     ids = ["007", "-5", "-abc", "=x", "@a", "12345678901234567890", "1e5"]
     text = 'Café; "a", b\nc \x1b[0m'
-    write_sheet(
-        tmp_path / name, ["id", "text", "n", "list", "none"], [(id, text, -1.5, ["a"], None) for id in ids]
-    )
+    write_sheet(tmp_path / name, ["id", "text", "n", "list", "none"], [(id, text, -1.5, ["a"], None) for id in ids])
     assert [
         (row.identifier("id"), row.text("text"), row.number("n"), row.items("list"), row.get("none"))
         for row in read_rows(tmp_path / name, columns=["id"])
@@ -34,9 +32,7 @@ def test_no_csv_cell_starts_a_formula(tmp_path):
 def test_xlsx_cells_are_typed_as_text(tmp_path):
     write_sheet(tmp_path / "s.xlsx", ["=head"], [[text] for text in [*FORMULAS, "#N/A"]])
     cells = [cell for (cell,) in openpyxl.load_workbook(tmp_path / "s.xlsx").active]
-    assert [(cell.value, cell.data_type) for cell in cells] == [
-        (t, "s") for t in ["=head", *FORMULAS, "#N/A"]
-    ]
+    assert [(cell.value, cell.data_type) for cell in cells] == [(t, "s") for t in ["=head", *FORMULAS, "#N/A"]]
 
 
 def test_text_too_long_for_excel_says_that_it_was_cut(tmp_path):

@@ -121,9 +121,7 @@ def test_a_filter_takes_yaml_dates_and_extended_json(store, extract):
 
 def test_ids_are_fetched_from_any_time_and_of_any_type(store, extract):
     oid = ObjectId()
-    place = store(
-        [{"input_id": id, "timestamp": EDGES["before"]} for id in (oid, 7, "007", "8", 9.0, "other")]
-    )
+    place = store([{"input_id": id, "timestamp": EDGES["before"]} for id in (oid, 7, "007", "8", 9.0, "other")])
     extraction = extract(place, days=14, ids=[str(oid), "7", "8", "9", "gone"])
     assert ids_of(extraction) == [str(oid), "7", "8", "9"]
     assert extraction.query.window_start is None
@@ -193,9 +191,7 @@ def test_a_source_needs_a_place(extract):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("form", ["date", "iso", "milliseconds"])
-def test_the_server_does_the_choosing_by_the_recorded_query_and_nothing_is_written(
-    server, in_mongo, extract, form
-):
+def test_the_server_does_the_choosing_by_the_recorded_query_and_nothing_is_written(server, in_mongo, extract, form):
     stored, app = TIME_FORMS[form], server[1].app
     wanted = {"timestamp": stored(START), "operation": "x", "lang": "en"}
     others = [{"timestamp": stored(START - timedelta(days=9))}, {"operation": "y"}, {"lang": "de"}]
@@ -259,9 +255,7 @@ def dead_port():
         pytest.param("mongodb://u:SECRET@127.0.0.1:{}", "Cannot reach", marks=pytest.mark.slow),
     ],
 )
-def test_a_failed_connection_is_explained_without_the_password(
-    extract, monkeypatch, dead_port, uri, expected
-):
+def test_a_failed_connection_is_explained_without_the_password(extract, monkeypatch, dead_port, uri, expected):
     assert expected in refusal_for(uri.format(dead_port), extract, monkeypatch)
 
 
@@ -277,9 +271,7 @@ def test_the_read_role_is_enough_and_less_is_explained(extract, monkeypatch):
         with MongoClient(signed("root:SECRET")) as client:
             client.app.briefing_drafts.insert_many(rows(a={}))
             for user, database in (("reader", "app"), ("outsider", "other")):
-                client.admin.command(
-                    "createUser", user, pwd="SECRET", roles=[{"role": "read", "db": database}]
-                )
+                client.admin.command("createUser", user, pwd="SECRET", roles=[{"role": "read", "db": database}])
         assert "refused the credentials" in refusal_for(signed("reader:SECRET2"), extract, monkeypatch)
         assert "`read` role" in refusal_for(uri, extract, monkeypatch)
         assert "`read` role" in refusal_for(signed("outsider:SECRET"), extract, monkeypatch)

@@ -44,9 +44,10 @@ def _quick_polls(monkeypatch):
 
 def test_a_training_section_puts_the_four_arms_under_models(tmp_path):
     assert list(contract_with(tmp_path, HAIKU).models) == ["haiku"]
-    models = contract_with(tmp_path, HAIKU, training=None).models
+    contract = contract_with(tmp_path, HAIKU, training=None)
+    models = contract.models
     assert list(models) == ["haiku", "base_mistral", "sft_mistral", "sft_dpo_mistral", "claude_ceiling"]
-    tuned = models["sft_dpo_mistral"]
+    tuned = contract.model("sft_dpo_mistral")
     assert (tuned.provider, tuned.model) == ("local", "mistralai/Mistral-7B-Instruct-v0.3")
     assert tuned.folder / tuned.adapter == tmp_path / "trained" / "sft_dpo_mistral"
 

@@ -76,8 +76,9 @@ class Contract(AutomationKeys, LiveKeys, TrainingKeys):
         """The named model, with its system prompt as text."""
         if key not in self.models:
             raise FlashEvalError(f"{self.file.name} has no model '{key}'. {suggest(key, self.models)}")
-        model = self.models[key]
-        return model.model_copy(update={"system": self.system_prompt(model.system)})
+        model = self.models[key].model_copy(update={"system": self.system_prompt(self.models[key].system)})
+        model._folder = self.folder
+        return model
 
     def operation(self, name: str) -> Operation:
         """The named operation, with what it leaves out filled in from the contract's top level."""

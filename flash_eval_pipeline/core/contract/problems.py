@@ -15,9 +15,7 @@ from flash_eval_pipeline.core.contract.yaml_file import Location, YamlFile
 from flash_eval_pipeline.core.errors import suggest
 
 _SHOWN = 5
-_SECRET = re.compile(
-    r"(api.?)?(key|token|secret|password)|.*_key|uri|connection.?string|headers", re.IGNORECASE
-)
+_SECRET = re.compile(r"(api.?)?(key|token|secret|password)|.*_key|uri|connection.?string|headers", re.IGNORECASE)
 _USUAL_COLUMNS = {field.default: name for name, field in FieldMap.model_fields.items()}
 _SHARES = {"threshold", "max_flagged_share", "min_savings", "max_latency_increase"}
 _WANTED = {
@@ -56,19 +54,13 @@ def location_of(error: ErrorDetails, document: Any) -> Location:
     """The keys that lead to the fault, without the names that pydantic gives to a union's branches."""
     location: Location = ()
     for part in error["loc"]:
-        if (
-            isinstance(document, list)
-            if isinstance(part, int)
-            else isinstance(document, dict) and part in document
-        ):
+        if isinstance(document, list) if isinstance(part, int) else isinstance(document, dict) and part in document:
             location, document = (*location, part), document[part]
     return (*location, error["loc"][-1]) if error["type"] == "missing" else location
 
 
 def at(location: Location, file: YamlFile, problem: str) -> str:
-    parts = (
-        f"item {part + 1}" if isinstance(part, int) else part.partition(":")[0][:60] for part in location
-    )
+    parts = (f"item {part + 1}" if isinstance(part, int) else part.partition(":")[0][:60] for part in location)
     key = ".".join(parts).replace(".item ", ", item ")
     stop = "" if problem.endswith((".", "?")) else "."
     return f"{file.place(location)}: {f'{key}: ' if key else ''}{problem}{stop}"

@@ -1,6 +1,6 @@
 """The contract's `training` section."""
 
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -104,11 +104,3 @@ class TrainingKeys(Record):
                 hint = suggest(self.training.ceiling, self.models)
                 raise ValueError(f"training.ceiling: '{self.training.ceiling}' is not under `models`. {hint}")
         return self
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        """Once the contract learns where its file is, so do the models that have weights beside it."""
-        super().__setattr__(name, value)
-        if name == "_file":
-            for model in self.models.values():
-                if model.provider == "local" or model.adapter:
-                    model._folder = value.parent

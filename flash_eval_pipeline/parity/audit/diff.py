@@ -1,7 +1,7 @@
 """What changed between two run dates: inputs, rules, prices, served models and results."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from flash_eval_pipeline.core.hashing import short
@@ -14,14 +14,14 @@ _IDS_SHOWN = 5
 
 @dataclass(frozen=True)
 class Changes:
-    """One operation's changes, a line each."""
+    """One operation's changes, a line each. None where only one date has the operation."""
 
     operation: str
     inputs: list[str]
-    rules: list[str] = field(default_factory=list)
-    prices: list[str] = field(default_factory=list)
-    served: list[str] = field(default_factory=list)
-    results: list[str] = field(default_factory=list)
+    rules: list[str] | None = None
+    prices: list[str] | None = None
+    served: list[str] | None = None
+    results: list[str] | None = None
 
 
 def diff_runs(earlier: Sequence[Results], later: Sequence[Results]) -> list[Changes]:
@@ -76,11 +76,11 @@ def _figures(results: Results) -> dict[str, Any]:
             "flagged": finding.tally.flagged,
             "unusable": finding.tally.unusable,
             "unanswered": finding.tally.unanswered,
-            "mean_score": formats.number(finding.tally.mean_score, 2),
+            "mean_score": finding.tally.mean_score and round(finding.tally.mean_score, 2),
             "baseline_flagged": finding.noise.rerun.flagged if finding.noise else None,
             "cost_per_call": formats.usd(finding.challenger.cost.per_call_usd),
             "saving": formats.percent(finding.saving_share),
-            "p95_ms": formats.number(finding.challenger.latency.p95_ms),
+            "p95_ms": finding.challenger.latency.p95_ms and round(finding.challenger.latency.p95_ms, 1),
         }
         for finding in results.findings
     }

@@ -32,8 +32,6 @@ def extract(
     ids: Collection[str] | None = None,
 ) -> GoldenSet:
     """Draw a golden set, or fetch the one with these `ids` again. Nothing is written."""
-    if not source.places:
-        raise FlashEvalError(f"{contract.file.name}: {operation} has no source. Give `source.path` or `source.mongo`.")
     # A default that the contract merely spells out does not make an optional field required.
     names = FieldMap(**source.fields.model_dump(exclude_defaults=True))
     source = source.model_copy(update={"fields": names})
@@ -76,7 +74,7 @@ def _nothing_usable(operation: str, query: SourceQuery, left_out: Counter[str]) 
         window = f" in the window from {query.window_start:%Y-%m-%d %H:%M} to {query.window_end:%Y-%m-%d %H:%M} UTC"
     if left_out:
         reasons = "; ".join(f"{count:,} with {reason}" for reason, count in left_out.most_common(4))
-        remedy = f"Left out: {reasons}. Check `source.fields` and the operation's scorer options."
+        remedy = f"Left out: {reasons}. Check `source.fields`, and the operation's `scorer`, `labels` or `synonyms`."
     else:
         remedy = "Check `source.days`, `source.filter`, and that the rows' operation field has this name."
     return FlashEvalError(f"{query.location} has no usable row for {operation}{window}. {remedy}")

@@ -11,6 +11,7 @@ from typing import Any
 from flash_eval_pipeline.core.contract.sources import Source
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.hashing import canonical_json, fingerprint
+from flash_eval_pipeline.parity.golden.hindsight import without_hindsight
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, Sample
 from flash_eval_pipeline.parity.scoring.readers import Unreadable
 from flash_eval_pipeline.parity.scoring.scorer import Scorer
@@ -109,7 +110,7 @@ class Pool:
         )
 
     def _field(self, row: Row, name: str) -> Any:
-        return self._plain(row.structured(name))
+        return self._plain(without_hindsight(row.structured(name), name, self._source.fields))
 
     def _plain(self, value: Any) -> Any:
         return _without_html(value) if self._source.strip_html else value

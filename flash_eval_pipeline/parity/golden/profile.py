@@ -39,9 +39,19 @@ def describe(golden: GoldenSet) -> dict[str, Any]:
     }
 
 
-def review_stored_answers(operation: str, samples: Sequence[Sample], rules: Rules) -> list[str]:
+def review_golden_set(operation: str, golden: GoldenSet, rules: Rules) -> list[str]:
     """Warnings about the reference itself. Raises where scoring against it would be meaningless."""
-    return [*_band_contradictions(operation, samples, rules), *_other_authors(samples, rules)]
+    samples = golden.samples
+    return [*_band_contradictions(operation, samples, rules), *_other_authors(samples, rules), *_sparse(golden, rules)]
+
+
+def _sparse(golden: GoldenSet, rules: Rules) -> list[str]:
+    query, days = golden.manifest.query, [sample.timestamp.date() for sample in golden.samples if sample.timestamp]
+    if rules.daily_volume or not (days and query.window_start and query.window_end):
+        return []
+    covered, window = (max(days) - min(days)).days + 1, (query.window_end - query.window_start).days
+    warning = f"The samples span {covered} of the window's {window} days, so the daily volume may be too low."
+    return [f"{warning} Set `daily_volume`."] if 2 * covered < window else []
 
 
 def _band_contradictions(operation: str, samples: Sequence[Sample], rules: Rules) -> list[str]:

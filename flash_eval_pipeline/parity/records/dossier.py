@@ -1,9 +1,10 @@
 """What a record says beyond the results. It is stored with the record, so that an audit can write it again."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
+from itertools import combinations
 from pathlib import Path
 
 from flash_eval_pipeline.core.contract import Contract
@@ -11,8 +12,9 @@ from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.record import Record
 from flash_eval_pipeline.core.version import VERSION
-from flash_eval_pipeline.parity.golden.profile import review_stored_answers
-from flash_eval_pipeline.parity.lock import Amendment, Attempt, read_lock
+from flash_eval_pipeline.parity.golden.profile import review_golden_set
+from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, Manifest
+from flash_eval_pipeline.parity.lock import Amendment, Attempt, Lock, read_lock
 from flash_eval_pipeline.parity.locking import rule_changes
 from flash_eval_pipeline.parity.people.signoff import (
     Approval,
@@ -32,6 +34,7 @@ from flash_eval_pipeline.parity.tables import (
     stored_partitions,
 )
 from flash_eval_pipeline.parity.verdict.findings import Finding
+from flash_eval_pipeline.storage.tables import HISTORY
 
 
 class Dossier(Record):
@@ -71,7 +74,7 @@ def compile_dossier(contract: Contract, results: Results) -> Dossier:
     record_hash = hash_record(partition.header(OPERATION_GATES).hash, validation, corrections)
     approvals = approvals_of(contract, operation, partition.run_date)
     locked = lock.operations.get(operation)
-    superseded = rule_changes(lock, operation, rules) or (locked and locked.golden.hash != golden.hash)
+    tried = [each for each in lock.tried if each.golden_hash == golden.hash]
     return Dossier(
         version=VERSION,
         contract_id=contract.id,
@@ -85,14 +88,48 @@ def compile_dossier(contract: Contract, results: Results) -> Dossier:
         corrections=corrections,
         locked_at=locked.locked_at if locked else None,
         amendments=lock.amendments,
-        tried=[each for each in lock.tried if (each.operation, each.golden_hash) == (operation, golden.hash)],
+        tried=tried,
         warnings=[
-            *review_stored_answers(operation, golden.samples, rules),
+            *review_golden_set(operation, golden, rules),
             *source_change(contract, golden.manifest),
-            *(["The rules were amended after these results were scored."] if superseded else []),
+            *(["The rules were amended after these results were scored."] if is_superseded(lock, results) else []),
+            *_other_tries(operation, tried),
+            *_replaced_decisions(results),
         ],
         replayed=Counter(output.model for output in results.outputs if output.replayed),
         run_ids=list(dict.fromkeys(filter(None, (partition.header(stage).run_id for stage in STAGES[:-1])))),
+    )
+
+
+def is_superseded(lock: Lock, results: Results) -> bool:
+    operation = results.partition.operation
+    locked = lock.operations.get(operation)
+    return bool(locked and (rule_changes(lock, operation, results.rules) or locked.golden.hash != results.golden.hash))
+
+
+def _other_tries(operation: str, tried: Sequence[Attempt]) -> Iterator[str]:
+    """A new name needs no amendment, so it must not hide a second try under softer rules or a lower price."""
+    for other in dict.fromkeys(each.operation for each in tried if each.operation != operation):
+        yield f"This golden set was also run as the operation '{other}', under that operation's rules."
+    for first, second in combinations((each for each in tried if each.operation == operation), 2):
+        if (
+            first.request_hash == second.request_hash
+            and first.challenger != second.challenger
+            and first.price != second.price
+        ):
+            yield f"'{second.challenger}' is the same model and prompt as '{first.challenger}', at another price."
+
+
+def _replaced_decisions(results: Results) -> list[str]:
+    now = {finding.challenger.key: finding.decision for finding in results.findings}
+    folder = OPERATION_GATES.path(results.partition.output / HISTORY, results.partition.keys).parent
+    earlier = (row for file in folder.glob("*.parquet") for row in OPERATION_GATES.read_file(file).rows)
+    return sorted(
+        {
+            f"This replaces a {row.decision} for '{row.challenger}' on the same run date, which is kept in {HISTORY}/."
+            for row in earlier
+            if row.decision and row.decision != now.get(row.challenger, row.decision)
+        }
     )
 
 
@@ -155,4 +192,10 @@ def alerts(record: Filed) -> list[str]:
         )
     if results.answers_date != results.partition.run_date:
         found.append(f"No calls were made for this record: it reuses the answers of {results.answers_date}.")
+    frozen_on = Manifest.model_validate(results.partition.header(GOLDEN_SET).meta["manifest"]).frozen_at.date()
+    if results.partition.run_date < frozen_on - timedelta(1):
+        found.append(
+            f"This record is backdated: its prices and its 365 days start on {results.partition.run_date}, "
+            f"but its golden set was frozen on {frozen_on}."
+        )
     return found

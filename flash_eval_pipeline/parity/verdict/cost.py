@@ -44,7 +44,7 @@ class Tokens:
 
 def measured_tokens(origin: Origin, usages: Sequence[Usage | None]) -> Tokens | None:
     """Means over the answers that have counts, provided that at least half of them do."""
-    known = [usage for usage in usages if usage]
+    known = [usage for usage in usages if usage and usage.prompt_tokens]  # no prompt is empty: 0 means uncounted
     if not known or 2 * len(known) < len(usages):
         return None
     return Tokens(

@@ -8,16 +8,25 @@ from flash_eval_pipeline.core.contract.operations import Gates
 from flash_eval_pipeline.core.record import exact
 from flash_eval_pipeline.parity.tables import Decision
 from flash_eval_pipeline.parity.verdict.gates import Tally
-from flash_eval_pipeline.reporting.formats import count, limit, percent, percent_against, percent_range
+from flash_eval_pipeline.reporting.formats import count, limit, percent, percent_against, percent_range, usd
+
+
+@dataclass(frozen=True)
+class Economics:
+    """What swapping does to cost and latency, for all traffic or for one slice of it."""
+
+    saving: Fraction | None  # as a share of the baseline's cost
+    latency_increase: Fraction | None  # of p95, as a share of the baseline's
+    annual_savings_usd: float | None = None
+    unknowns: Sequence[str] = ()  # why saving or latency is None, and what to supply
 
 
 @dataclass(frozen=True)
 class Evidence:
     overall: Tally
-    saving: Fraction | None  # as a share of the baseline's cost
-    latency_increase: Fraction | None  # of p95, as a share of the baseline's
-    unknowns: Sequence[str] = ()  # why either is None, and what to supply
+    economics: Economics
     slices: Mapping[str, Tally] = field(default_factory=dict)
+    slice_economics: Mapping[str, Economics] = field(default_factory=dict)
     baseline_rerun: Tally | None = None
 
 
@@ -31,16 +40,17 @@ class Ruling:
 def decide(evidence: Evidence, gates: Gates) -> Ruling:
     if undecided := _undecided(evidence, gates):
         return undecided
-    overall, saving = evidence.overall, evidence.saving
+    overall, economics, saving = evidence.overall, evidence.economics, evidence.economics.saving
     if saving is not None and saving < exact(gates.min_savings):
         why = "costs more" if saving < 0 else "saves too little"
-        return Ruling("STAY", why, [_saving(saving, gates), *_quality(overall, gates)])
+        return Ruling("STAY", why, [_saving(economics, gates), *_quality(overall, gates)])
     if overall.state == "fail":
         return _on_slices(evidence, gates)
-    reasons = [*_quality(overall, gates), *_economics(evidence, gates)]
-    if _too_slow(evidence, gates):
+    reasons = [*_quality(overall, gates), *_economics(economics, gates)]
+    if _too_slow(economics, gates):
         return Ruling("CONDITIONAL", "slower: batch work only", reasons)
-    if unknown := [name for name, value in (("cost", saving), ("latency", evidence.latency_increase)) if value is None]:
+    figures = {"cost": saving, "latency": economics.latency_increase}
+    if unknown := [name for name, value in figures.items() if value is None]:
         return Ruling("CONDITIONAL", f"{' and '.join(unknown)} unknown", reasons)
     return Ruling("SWAP", "all gates hold", reasons)
 
@@ -74,12 +84,14 @@ def _on_slices(evidence: Evidence, gates: Gates) -> Ruling:
     reasons, slices = _quality(evidence.overall, gates), evidence.slices
     passing = passing_slices(slices, gates)
     if sure := [name for name in passing if slices[name].settled or not gates.require_settled]:
-        reasons += [
-            f"Both gates hold on the declared slice '{name}' ({slices[name].flagged:,} of "
-            f"{slices[name].answered:,} flagged): swap for that slice only."
-            for name in sure
-        ]
-        return Ruling("CONDITIONAL", f"only for {', '.join(sure)}", reasons + _economics(evidence, gates))
+        for name in sure:
+            reasons += [
+                f"Both gates hold on the declared slice '{name}' ({slices[name].flagged:,} of "
+                f"{slices[name].answered:,} flagged): swap for that slice only.",
+                f"On '{name}' alone: {' '.join(_economics(evidence.slice_economics[name], gates))}",
+            ]
+        limited = [name + _drawback(evidence.slice_economics[name], gates) for name in sure]
+        return Ruling("CONDITIONAL", f"only for {', '.join(limited)}", reasons)
     if passing:
         reasons.append(f"The gates hold on the slice '{passing[0]}'. {_unsettled(slices[passing[0]])}")
         return Ruling(None, "slice not settled", reasons)
@@ -90,8 +102,14 @@ def _on_slices(evidence: Evidence, gates: Gates) -> Ruling:
     return Ruling("STAY", why, reasons + ["No declared slice passes."] * bool(slices))
 
 
-def _too_slow(evidence: Evidence, gates: Gates) -> bool:
-    increase = evidence.latency_increase
+def _drawback(economics: Economics, gates: Gates) -> str:
+    if economics.saving is not None and economics.saving < exact(gates.min_savings):
+        return " (saves too little there)"
+    return " (batch work only)" if _too_slow(economics, gates) else ""
+
+
+def _too_slow(economics: Economics, gates: Gates) -> bool:
+    increase = economics.latency_increase
     return increase is not None and increase > exact(gates.max_latency_increase)
 
 
@@ -107,18 +125,18 @@ def _quality(tally: Tally, gates: Gates) -> list[str]:
     if gates.max_mean_drop is not None and tally.mean_delta is not None:
         reasons.append(
             f"The mean score is {abs(tally.mean_delta):.2f} points below the baseline's; "
-            f"{gates.max_mean_drop:g} are allowed."
+            f"the limit is {gates.max_mean_drop:g}."
         )
     if tally.unanswered:
         reasons.append(f"The {count(tally.unanswered, 'unanswered call')} cannot turn this either way.")
     return reasons
 
 
-def _economics(evidence: Evidence, gates: Gates) -> list[str]:
-    reasons = [] if evidence.saving is None else [_saving(evidence.saving, gates)]
-    if evidence.latency_increase is not None:
-        increase, most = float(evidence.latency_increase), gates.max_latency_increase
-        if _too_slow(evidence, gates):
+def _economics(economics: Economics, gates: Gates) -> list[str]:
+    reasons = [] if economics.saving is None else [_saving(economics, gates)]
+    if economics.latency_increase is not None:
+        increase, most = float(economics.latency_increase), gates.max_latency_increase
+        if _too_slow(economics, gates):
             reasons.append(
                 f"p95 latency is up {percent_against(increase, most)}, over the {limit(most)} allowed: "
                 "swap for batch work only."
@@ -127,13 +145,14 @@ def _economics(evidence: Evidence, gates: Gates) -> list[str]:
             reasons.append(f"p95 latency is up {percent_against(increase, most)}, within the {limit(most)} allowed.")
         else:
             reasons.append(f"p95 latency is down {percent(-increase)}." if increase else "p95 latency is the same.")
-    return [*reasons, *evidence.unknowns]
+    return [*reasons, *economics.unknowns]
 
 
-def _saving(saving: Fraction, gates: Gates) -> str:
-    share, least = float(saving), gates.min_savings
+def _saving(economics: Economics, gates: Gates) -> str:
+    share, least, dollars = float(economics.saving or 0), gates.min_savings, economics.annual_savings_usd
     effect = f"costs {percent(-share)} more" if share < 0 else f"saves {percent_against(share, least)}"
-    return f"Over the coming 365 days the swap {effect}; a saving of {limit(least)} is required."
+    amount = "" if dollars is None else f" ({usd(abs(dollars))})"
+    return f"Over the coming 365 days the swap {effect}{amount}; a saving of {limit(least)} is required."
 
 
 def _could_turn(tally: Tally, what: str) -> str:

@@ -1,12 +1,12 @@
 """One challenger's whole result on one operation. Markdown, HTML and JSON are views of it."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from fractions import Fraction
 
 from flash_eval_pipeline.core.calls import Usage
+from flash_eval_pipeline.core.contract.operations import BaselineUsage
 from flash_eval_pipeline.core.prices import PriceSchedule
 from flash_eval_pipeline.core.record import Record, exact
 from flash_eval_pipeline.parity.golden.samples import GoldenSet, Sample
@@ -16,12 +16,13 @@ from flash_eval_pipeline.parity.tables import Decision, Output, Score
 from flash_eval_pipeline.parity.verdict import warnings
 from flash_eval_pipeline.parity.verdict.cost import (
     Cost,
+    Tokens,
     cost_of,
     declared_tokens,
     measured_tokens,
     year_of_one_call_a_day,
 )
-from flash_eval_pipeline.parity.verdict.decision import Evidence, decide, passing_slices
+from flash_eval_pipeline.parity.verdict.decision import Economics, Evidence, decide, passing_slices
 from flash_eval_pipeline.parity.verdict.diagnostics import Diagnostics, diagnose
 from flash_eval_pipeline.parity.verdict.gates import NoiseFloor, Tally, noise_floor, tally
 from flash_eval_pipeline.parity.verdict.latency import Latency, Timing, declared_timing, measured_timing
@@ -56,10 +57,31 @@ class Finding(Record):
 class _Contender:
     side: Side
     scores: list[Score]
+    daily_volume: float | None
     yearly_cost: Fraction | None  # of one call a day
     p95_ms: Fraction | None
     unknowns: list[str]
     warnings: list[str]
+
+
+@dataclass(frozen=True)
+class _Traffic:
+    """The golden set, or one slice of it, with all that was answered and scored there."""
+
+    samples: Sequence[Sample]
+    outputs: Sequence[Output]
+    scores: Sequence[Score]
+    daily_volume: float | None
+    declared: BaselineUsage
+
+    def narrowed(self, ids: set[str]) -> "_Traffic":
+        return _Traffic(
+            [sample for sample in self.samples if sample.input_id in ids],
+            [output for output in self.outputs if output.input_id in ids],
+            [score for score in self.scores if score.input_id in ids],
+            self.daily_volume and self.daily_volume * len(ids) / len(self.samples),
+            BaselineUsage(),  # means over all traffic say nothing about a slice
+        )
 
 
 def assess(
@@ -71,98 +93,71 @@ def assess(
     run_date: date,
 ) -> list[Finding]:
     """A finding for each challenger."""
-    outputs_of: dict[str, list[Output]] = defaultdict(list)
-    scores_of: dict[str, list[Score]] = defaultdict(list)
-    for output, score in zip(outputs, scores, strict=True):
-        outputs_of[output.model].append(output)
-        scores_of[score.model].append(score)
     volume = rules.daily_volume or golden.manifest.daily_volume
-    baseline, *challengers = (
-        _contender(key, golden.samples, outputs_of[key], scores_of[key], rules, prices.get(key), volume, run_date)
-        for key in (rules.baseline, *rules.challengers)
-    )
-    members, seed = slice_members(rules, golden.samples), golden.manifest.seed
-    return [_finding(baseline, challenger, members, rules, volume, seed) for challenger in challengers]
+    whole = _Traffic(golden.samples, outputs, scores, volume, rules.baseline_usage)
+    slices = {name: whole.narrowed(ids) for name, ids in slice_members(rules, golden.samples).items()}
+
+    def contenders(traffic: _Traffic) -> dict[str, _Contender]:
+        keys = (rules.baseline, *rules.challengers)
+        return {key: _contender(key, traffic, rules, prices.get(key), run_date) for key in keys}
+
+    overall, by_slice = contenders(whole), {name: contenders(part) for name, part in slices.items()}
+    return [_finding(key, overall, by_slice, rules, golden.manifest.seed) for key in rules.challengers]
 
 
 def _finding(
-    baseline: _Contender,
-    challenger: _Contender,
-    members: Mapping[str, set[str]],
-    rules: Rules,
-    volume: float | None,
-    seed: int,
+    key: str, overall: dict[str, _Contender], by_slice: dict[str, dict[str, _Contender]], rules: Rules, seed: int
 ) -> Finding:
-    gates, before, after = rules.gates, baseline.yearly_cost, challenger.yearly_cost
-    saved = None if before is None or after is None else before - after
+    gates, baseline, challenger = rules.gates, overall[rules.baseline], overall[key]
+    economics = _economics(baseline, challenger)
     evidence = Evidence(
         overall=tally(challenger.scores, gates, seed),
-        saving=None if saved is None else _share(saved, before),
-        latency_increase=_increase(baseline.p95_ms, challenger.p95_ms),
-        unknowns=baseline.unknowns + challenger.unknowns,
-        slices={
-            name: tally([score for score in challenger.scores if score.input_id in ids], gates, seed)
-            for name, ids in members.items()
-        },
+        economics=economics,
+        slices={name: tally(part[key].scores, gates, seed) for name, part in by_slice.items()},
+        slice_economics={name: _economics(part[rules.baseline], part[key]) for name, part in by_slice.items()},
         baseline_rerun=tally(baseline.scores, gates, seed) if baseline.scores else None,
     )
-    ruling, rerun = decide(evidence, gates), evidence.baseline_rerun
+    rerun, collapses = evidence.baseline_rerun, warnings.collapsed_classes(challenger.side.diagnostics.confusion)
     return Finding(
-        **vars(ruling),
-        warnings=baseline.warnings
-        + challenger.warnings
-        + warnings.collapsed_classes(challenger.side.diagnostics.confusion),
+        **vars(decide(evidence, gates)),
+        warnings=baseline.warnings + challenger.warnings + collapses,
         tally=evidence.overall,
         slices=dict(evidence.slices),
         passing_slices=passing_slices(evidence.slices, gates),
         noise=noise_floor(rerun, baseline.scores, challenger.scores) if rerun else None,
         baseline=baseline.side,
         challenger=challenger.side,
-        daily_volume=volume,
-        saving_share=None if evidence.saving is None else float(evidence.saving),
-        annual_savings_usd=None if saved is None or volume is None else float(saved * exact(volume)),
+        daily_volume=challenger.daily_volume,
+        saving_share=None if economics.saving is None else float(economics.saving),
+        annual_savings_usd=economics.annual_savings_usd,
     )
 
 
-def _share(saved: Fraction, cost: Fraction | None) -> Fraction:
-    """Nothing is saved on a baseline that is free, whatever the challenger costs."""
-    return saved / cost if cost else Fraction(0)
+def _economics(baseline: _Contender, challenger: _Contender) -> Economics:
+    before, after, volume = baseline.yearly_cost, challenger.yearly_cost, challenger.daily_volume
+    slower = challenger.p95_ms / baseline.p95_ms - 1 if baseline.p95_ms and challenger.p95_ms else None
+    unknowns = baseline.unknowns + challenger.unknowns
+    if before is None or after is None:
+        return Economics(None, slower, None, unknowns)
+    # Nothing is saved on a baseline that is free, whatever the challenger costs.
+    saving = 1 - after / before if before else Fraction(0)
+    return Economics(saving, slower, None if volume is None else float((before - after) * exact(volume)), unknowns)
 
 
-def _increase(before: Fraction | None, after: Fraction | None) -> Fraction | None:
-    return after / before - 1 if before and after is not None else None
-
-
-def _contender(
-    key: str,
-    samples: Sequence[Sample],
-    outputs: Sequence[Output],
-    scores: list[Score],
-    rules: Rules,
-    price: PriceSchedule | None,
-    volume: float | None,
-    run_date: date,
-) -> _Contender:
-    answers = [output for output in outputs if output.output is not None]
-    if key == rules.baseline and 2 * len(answers) < len(outputs):
-        answers = []  # too little of its rerun came back to stand for the whole set
-    tokens = measured_tokens("calls", [answer.usage for answer in answers])
-    timing = measured_timing("calls", [(answer.latency_ms, answer.lag_ms) for answer in answers])
-    if is_baseline := key == rules.baseline:
-        stored_timing = measured_timing("stored fields", [(sample.latency_ms, None) for sample in samples])
-        stored_tokens = measured_tokens("stored fields", [_stored_usage(sample) for sample in samples])
-        tokens = tokens or stored_tokens or declared_tokens(rules.baseline_usage)
-        timing = timing or stored_timing or declared_timing(rules.baseline_usage)
-    timing = timing or Timing(Latency())
-    cost, diagnostics = cost_of(tokens, price, volume, run_date), diagnose(scores, outputs)
+def _contender(key: str, traffic: _Traffic, rules: Rules, price: PriceSchedule | None, run_date: date) -> _Contender:
+    outputs = [output for output in traffic.outputs if output.model == key]
+    scores = [score for score in traffic.scores if score.model == key]
+    tokens, timing = _measurements(outputs, traffic if key == rules.baseline else None)
+    cost, diagnostics = cost_of(tokens, price, traffic.daily_volume, run_date), diagnose(scores, outputs)
     model = rules.models.get(key)
     asked = model.model if model and model.provider != "recorded" else None
     return _Contender(
         side=Side(key=key, cost=cost, latency=timing.shown, diagnostics=diagnostics),
         scores=scores,
+        daily_volume=traffic.daily_volume,
         yearly_cost=year_of_one_call_a_day(tokens, price, run_date),
         p95_ms=timing.p95_ms,
-        unknowns=warnings.what_to_supply(key, is_baseline, price, cost, timing.shown),
+        unknowns=warnings.what_to_supply(key, key == rules.baseline, price, cost, timing.shown),
         warnings=[
             *warnings.served_differently(key, asked, diagnostics.served),
             *warnings.doubtful_price(key, price),
@@ -170,6 +165,21 @@ def _contender(
             *warnings.inflated_latency(key, timing.shown),
         ],
     )
+
+
+def _measurements(outputs: Sequence[Output], production: _Traffic | None) -> tuple[Tokens | None, Timing]:
+    """From a model's answers. For the baseline, `production` stands in where those do not tell."""
+    answers = [output for output in outputs if output.output is not None]
+    if production and 2 * len(answers) < len(outputs):
+        answers = []  # too little of its rerun came back to stand for the whole set
+    tokens = measured_tokens("calls", [answer.usage for answer in answers])
+    timing = measured_timing("calls", [(answer.latency_ms, answer.lag_ms) for answer in answers])
+    if production:
+        stored_timing = measured_timing("stored fields", [(each.latency_ms, None) for each in production.samples])
+        stored_tokens = measured_tokens("stored fields", [_stored_usage(each) for each in production.samples])
+        tokens = tokens or stored_tokens or declared_tokens(production.declared)
+        timing = timing or stored_timing or declared_timing(production.declared)
+    return tokens, timing or Timing(Latency())
 
 
 def _stored_usage(sample: Sample) -> Usage | None:

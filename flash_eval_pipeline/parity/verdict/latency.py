@@ -20,6 +20,8 @@ class Latency(Record):
     origin: Origin | None = None
     p50_ms: float | None = None
     p95_ms: float | None = None
+    counted: int | None = None  # answers that had a latency, of `answers`
+    answers: int | None = None
     inflated: bool = False  # by our own load, by more than 10%
 
 
@@ -31,7 +33,7 @@ class Timing:
 
 def measured_timing(origin: Origin, answers: Sequence[tuple[float | None, float | None]]) -> Timing | None:
     """From each answer's latency and the lag within it, provided that at least half have a latency."""
-    known = [(latency, lag or 0.0) for latency, lag in answers if latency is not None]
+    known = [(latency, lag or 0.0) for latency, lag in answers if latency]  # no call takes no time
     if not known or 2 * len(known) < len(answers):
         return None
     seen = sorted(latency for latency, _ in known)
@@ -41,7 +43,9 @@ def measured_timing(origin: Origin, answers: Sequence[tuple[float | None, float 
         measured - true > max(_MOST_INFLATION * true, _NOTICEABLE_MS)
         for measured, true in ((p50, percentile(without_lag, 50)), (p95, percentile(without_lag, 95)))
     )
-    shown = Latency(origin=origin, p50_ms=float(p50), p95_ms=float(p95), inflated=inflated)
+    shown = Latency(
+        origin=origin, p50_ms=float(p50), p95_ms=float(p95), counted=len(known), answers=len(answers), inflated=inflated
+    )
     return Timing(shown, None if inflated else p95)
 
 

@@ -36,9 +36,7 @@ def find_header(top: Sequence[Cells], columns: Sequence[str]) -> tuple[tuple[int
     return (named, spans, widths[len(top[header])], len(top[header])), header
 
 
-def rows_under(
-    lines: Iterable[tuple[str, Cells]], columns: Sequence[str], place: str, table: Table
-) -> Iterator[Row]:
+def rows_under(lines: Iterable[tuple[str, Cells]], columns: Sequence[str], place: str, table: Table) -> Iterator[Row]:
     """The rows of a table whose first line is its header."""
     lines = iter(lines)
     where, header = next(lines, ("", ()))

@@ -116,9 +116,7 @@ def _typed(document: dict[str, Any]) -> Any:
 def _bson_hook() -> Callable[[dict[str, Any]], Any]:
     from bson import UuidRepresentation, json_util
 
-    options = json_util.JSONOptions(
-        tz_aware=True, tzinfo=UTC, uuid_representation=UuidRepresentation.STANDARD
-    )
+    options = json_util.JSONOptions(tz_aware=True, tzinfo=UTC, uuid_representation=UuidRepresentation.STANDARD)
     return partial(json_util.object_hook, json_options=options)
 
 

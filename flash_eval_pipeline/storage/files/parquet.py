@@ -38,9 +38,7 @@ def _batches(path: Path) -> Iterator[Any]:
             _check_schema(parquet.schema_arrow, path.name)
             yield from parquet.iter_batches(_batch_rows(parquet.metadata), use_threads=False)
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-            raise FlashEvalError(
-                f"{path.name} cannot be read as Parquet ({error}). Export it again."
-            ) from None
+            raise FlashEvalError(f"{path.name} cannot be read as Parquet ({error}). Export it again.") from None
 
 
 def _batch_rows(metadata: Any) -> int:

@@ -39,7 +39,7 @@ def first_step(names: tuple[str, ...], path: str) -> tuple[str, str] | None:
     parts = path.split(".")
     for length in range(len(parts), 0, -1):
         head, rest = ".".join(parts[:length]), ".".join(parts[length:])
-        alike = [head] if head in names else [name for name in names if _fold(name) == _fold(head)]
+        alike = [head] if head in names else [name for name in names if fold(name) == fold(head)]
         if len(alike) > 1:
             raise ValueError(f"it could be '{alike[0]}' or '{alike[1]}'. Rename one of them")
         if alike:
@@ -52,5 +52,5 @@ def _from_each(items: list[Any], path: str) -> Any:
     return [value for value in found if value is not ABSENT] or ABSENT
 
 
-def _fold(name: object) -> str:
+def fold(name: object) -> str:
     return _WORD_BREAKS.sub("", str(name).strip().casefold())
