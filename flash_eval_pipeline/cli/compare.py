@@ -1,16 +1,12 @@
 """`compare`: a pairwise experiment."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from flash_eval_pipeline.cli.shell import ContractOption, Exit, JsonOption, OutputOption, open_contract, tell
 from flash_eval_pipeline.core.errors import FlashEvalError
-
-if TYPE_CHECKING:
-    from flash_eval_pipeline.core.contract import Contract
 
 app = typer.Typer()
 
@@ -46,33 +42,19 @@ def compare(
     if plan and export:
         raise FlashEvalError("--plan gives no replies to write: leave out --export.")
     contract = open_contract(contract_file, output)
-    if plan:
-        return show_plan(contract, experiment, surface, keys, sample_size, as_json)
 
-    from flash_eval_pipeline.cli.experiment_runs import run_experiment, show_summary
+    from flash_eval_pipeline.cli.experiment_runs import print_plan, run_experiment, show_summary
     from flash_eval_pipeline.pairwise.recordings import export_recordings
+    from flash_eval_pipeline.pairwise.requests import Request
     from flash_eval_pipeline.pairwise.stages import Stages
 
+    if plan:
+        return print_plan(contract, Request(experiment, surface, tuple(keys), sample_size), as_json)
     summary = run_experiment(contract, experiment, surface, keys, sample_size)
     show_summary(contract, summary, as_json)
     for path in export_recordings(Stages(contract, experiment), export) if export else ():
         tell(f"Wrote {path}")
     raise typer.Exit(0 if summary.is_complete else Exit.UNDECIDED)
-
-
-def show_plan(
-    contract: "Contract",
-    experiment: str,
-    surface: str | None,
-    models: Sequence[str] | None,
-    sample_size: int | None,
-    as_json: bool,
-) -> None:
-    """What the experiment would call and cost. It needs no key, and freezes nothing."""
-    from flash_eval_pipeline.cli.experiment_runs import print_plan
-    from flash_eval_pipeline.pairwise.requests import Request
-
-    print_plan(contract, Request(experiment, surface, tuple(models or ()), sample_size), as_json)
 
 
 def _model_keys(model_a: str | None, model_b: str | None, models: str | None) -> list[str]:

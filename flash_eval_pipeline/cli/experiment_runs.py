@@ -60,6 +60,9 @@ def _materialize(stages: Stages, results_only: bool) -> Summary:
 def show_summary(contract: Contract, summary: Summary, as_json: bool) -> None:
     for warning in wording.warnings(summary):
         tell(f"Warning: {warning}")
+    for key in summary.design.models:
+        if (price := contract.models[key].price if key in contract.models else None) and price.assumption:
+            tell(f"The cost of '{key}' rests on {price.assumption}.")
     files = Files.of(contract.output_dir, summary.design)
     if as_json:
         paths = {"csv": files.csv, "report": files.markdown, "report_html": files.html}

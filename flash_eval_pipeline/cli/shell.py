@@ -1,10 +1,12 @@
 """What every command shares: options, exit statuses, and how errors and JSON are printed."""
 
+import atexit
 import errno
 import gc
 import json
 from datetime import date
 from enum import IntEnum
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -67,12 +69,18 @@ def tell(message: str) -> None:
     typer.echo(message, err=True)
 
 
+@cache
+def _collect_less_garbage() -> None:
+    """Runs hold many long-lived rows and make few cycles. Looking for those took a third of a large run's time."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)  # and most of a second at exit
+
+
 class FriendlyErrors(TyperGroup):
     """Turns the errors that users can mend into a short message and an exit status."""
 
     def invoke(self, ctx: Any) -> Any:
-        # Runs hold many long-lived rows and make few cycles; by default a third of the time goes to looking for them.
-        gc.set_threshold(100_000)
+        _collect_less_garbage()
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:

@@ -7,7 +7,10 @@ import typer
 
 from flash_eval_pipeline.cli.shell import ContractOption, Exit, JsonOption, OutputOption, open_contract
 
-app = typer.Typer(help="Turn feedback into training data, fine-tune an open model on it, and compare the results.")
+app = typer.Typer(
+    help="Turn feedback into training data, fine-tune an open model on it, and compare the results.",
+    no_args_is_help=True,
+)
 
 
 @app.command()

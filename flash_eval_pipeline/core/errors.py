@@ -1,4 +1,4 @@
-"""The errors that users are meant to see. Anything else that is raised is a bug."""
+"""The errors that are expected. Anything else that is raised is a bug."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -10,6 +10,15 @@ class FlashEvalError(Exception):
 
 class RunStopped(FlashEvalError):
     """Work ended early (Ctrl-C, a full disk) with nothing lost; the same command resumes it."""
+
+
+class NewerFormat(FlashEvalError):
+    def __init__(self, place: object) -> None:
+        super().__init__(f"{place} was written by a newer Flash Eval. Upgrade.")
+
+
+class Unreadable(Exception):
+    """A model's reply that cannot be used. The message is the reason that reports count it under."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -8,12 +8,13 @@ from typing import Any
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.calls import Call, Message, NoAnswer, Reply
 from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.core.errors import Unreadable
 from flash_eval_pipeline.core.prices import PricePeriod
 from flash_eval_pipeline.gateway.engine import ModelPlan, Scope, answer_calls, check_ready, plan_calls
 from flash_eval_pipeline.gateway.estimates import likely_usage
 from flash_eval_pipeline.gateway.pricing import price_schedule
 from flash_eval_pipeline.pairwise.design import Design, Frozen, Pair
-from flash_eval_pipeline.pairwise.judge import Unreadable, question, read_verdict
+from flash_eval_pipeline.pairwise.judge import question, read_verdict
 from flash_eval_pipeline.pairwise.tables import ORDERS, ArmAnswer, JudgeCall, Order
 
 _ONE_TOKEN = "word"

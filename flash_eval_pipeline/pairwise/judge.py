@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from flash_eval_pipeline.core.calls import Answer
+from flash_eval_pipeline.core.errors import Unreadable
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.limits import MAX_ANSWER_CHARS
 from flash_eval_pipeline.pairwise.tables import Input, Preference
@@ -34,10 +35,6 @@ _PREFERENCES: dict[str, Preference] = {"a": "a", "b": "b", "tie": "tie"}
 _OTHER_SIDE: dict[Preference, Preference] = {"a": "b", "b": "a", "tie": "tie"}
 _RATIONALE_CHARS = 300
 _MOST_BRACES = 100
-
-
-class Unreadable(Exception):
-    """A reply that is no verdict. The message is the reason that reports count it under."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import yaml
 
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.contract.models import Price
-from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.errors import FlashEvalError, NewerFormat
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.record import Record
 from flash_eval_pipeline.parity.golden.frozen import GoldenRef
@@ -71,7 +71,7 @@ def read_lock(contract: Contract) -> Lock:
     try:
         document = dict(yaml.load(path.read_bytes(), Loader=yaml.CSafeLoader))
         if document.pop("format_version") > FORMAT_VERSION:
-            raise FlashEvalError(f"{path} was written by a newer Flash Eval. Upgrade.")
+            raise NewerFormat(path)
         if document.pop("checksum") != fingerprint(document):
             raise ValueError
         return Lock.model_validate(document)

@@ -6,12 +6,13 @@ from fractions import Fraction
 
 from flash_eval_pipeline.core.calls import Answer, Call, NoAnswer, Reply, Usage
 from flash_eval_pipeline.core.contract.models import Settings
+from flash_eval_pipeline.core.errors import Unreadable
 from flash_eval_pipeline.core.prices import PriceSchedule
 from flash_eval_pipeline.parity.golden.profile import stored_reading
 from flash_eval_pipeline.parity.golden.samples import Sample
 from flash_eval_pipeline.parity.rules import Rules
 from flash_eval_pipeline.parity.scoring.comparison import Comparison
-from flash_eval_pipeline.parity.scoring.readers import Reading, Unreadable
+from flash_eval_pipeline.parity.scoring.readers import Reading
 from flash_eval_pipeline.parity.scoring.rules import ScoringRules
 from flash_eval_pipeline.parity.scoring.scorer import Scorer
 from flash_eval_pipeline.parity.tables import Outcome, Output, Score

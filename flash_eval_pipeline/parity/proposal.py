@@ -7,8 +7,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from flash_eval_pipeline.core.errors import FlashEvalError
-from flash_eval_pipeline.parity.scoring.readers import Reading, Unreadable, read_answer
+from flash_eval_pipeline.core.errors import FlashEvalError, Unreadable
+from flash_eval_pipeline.parity.scoring.readers import Reading, read_answer
 from flash_eval_pipeline.parity.scoring.rules import ScoringRules
 from flash_eval_pipeline.storage.files import Row, read_rows
 from flash_eval_pipeline.storage.files.columns import field_names

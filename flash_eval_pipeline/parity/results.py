@@ -29,7 +29,7 @@ from flash_eval_pipeline.storage.tables import Table
 WORST = 10
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Case:
     """One sample, one model's answer to it, and its score."""
 

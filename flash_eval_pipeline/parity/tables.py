@@ -15,7 +15,8 @@ Outcome = Literal["scored", "unusable", "unanswered"]
 Decision = Literal["SWAP", "STAY", "CONDITIONAL"]
 
 
-@dataclass(frozen=True, slots=True)
+# Not frozen, which would make building a large table's rows several times slower.
+@dataclass(slots=True)
 class Output:
     """One model's raw answer to one golden sample, or the reason why none came."""
 
@@ -45,7 +46,7 @@ class Output:
         return Usage(self.input_tokens, self.output_tokens, self.cache_read_tokens or 0, self.cache_write_tokens or 0)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Score:
     """One model's answer to one golden sample, scored against the baseline's stored answer."""
 

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from pydantic import TypeAdapter, ValidationError
 
 from flash_eval_pipeline.core.calls import Answer
-from flash_eval_pipeline.core.errors import FlashEvalError, RunStopped
+from flash_eval_pipeline.core.errors import FlashEvalError, NewerFormat, RunStopped
 from flash_eval_pipeline.storage.atomic import exclusive
 
 _SPARE_BYTES = 1_000_000
@@ -107,7 +107,7 @@ class Journal:
         except ValidationError as error:
             where = f"{self.path}, line {self._lines_read + 1}"
             if any(problem["loc"] == ("version",) for problem in error.errors()):
-                raise FlashEvalError(f"{where} was written by a newer Flash Eval. Upgrade.") from None
+                raise NewerFormat(where) from None
             raise FlashEvalError(
                 f"{where} is damaged. Restore the file, or delete that line to make its call again."
             ) from None

@@ -35,9 +35,7 @@ class LangfuseProject:
             import httpx
             import langfuse
         except ImportError:
-            raise FlashEvalError(
-                "Langfuse's SDK is not installed. In the checkout: pip install '.[langfuse]'"
-            ) from None
+            raise FlashEvalError("Langfuse needs an extra. In the checkout: pip install '.[langfuse]'") from None
         self.sdk_version: str = langfuse.__version__
         self._tls = httpx.create_ssl_context()  # once: loading the certificates is slow
 

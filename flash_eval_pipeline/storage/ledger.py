@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.errors import FlashEvalError, NewerFormat
 from flash_eval_pipeline.core.record import Record
 from flash_eval_pipeline.storage.atomic import exclusive, write_text
 
@@ -42,7 +42,7 @@ class Ledger(Generic[Entry]):
         try:
             fields = dict(json.loads(line))
             if fields.pop("format_version") > FORMAT_VERSION:
-                raise FlashEvalError(f"{self.path} was written by a newer Flash Eval. Upgrade.")
+                raise NewerFormat(self.path)
             return self.entry_type.model_validate(fields)
         except (ValueError, TypeError, KeyError):
             raise FlashEvalError(

@@ -16,7 +16,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar, Union, get_args, g
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.errors import FlashEvalError, NewerFormat
 from flash_eval_pipeline.core.hashing import fingerprint, short
 from flash_eval_pipeline.storage.atomic import replacing
 
@@ -174,7 +174,7 @@ def _header(file: pq.ParquetFile, path: Path) -> Header:
     try:
         described = json.loads(file.schema_arrow.metadata[_HEADER_KEY])
         if described.pop("format_version") > FORMAT_VERSION:
-            raise FlashEvalError(f"{path} was written by a newer Flash Eval. Upgrade.")
+            raise NewerFormat(path)
         return Header(**described)
     except (TypeError, KeyError, ValueError):
         raise DamagedFile(path, "its Flash Eval header is gone") from None

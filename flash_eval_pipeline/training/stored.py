@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Self
 
-from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.errors import NewerFormat
 from flash_eval_pipeline.core.record import Record
 from flash_eval_pipeline.storage.tables import DamagedFile
 
@@ -24,7 +24,7 @@ class Versioned(Record):
         try:
             document = json.loads(path.read_bytes())
             if document["format_version"] > FORMAT_VERSION:
-                raise FlashEvalError(f"{path} was written by a newer Flash Eval. Upgrade.")
+                raise NewerFormat(path)
             return cls.model_validate(document)
         except (ValueError, TypeError, KeyError):
             raise DamagedFile(path, "it is not what Flash Eval wrote") from None

@@ -138,7 +138,7 @@ def test_diff_names_what_changed_between_two_dates(tmp_path):
     project.write("cheap.jsonl", project.read("cheap.jsonl").replace('"output"', '"served_model": "v2", "output"'))
     project.configure(gates={"min_savings": 0.2})
     project.cli("lock", "--amend", "dearer to switch")
-    project.cli("run")
+    assert "the decision changed from SWAP to STAY" in project.cli("run").stderr
     (changes,) = project.cli("diff", "--json").json["operations"]
     assert (changes["inputs"], changes["rules"]) == ([], ["gates.min_savings: 0.1 -> 0.2"])
     assert changes["served"] == ['cheap: not set -> "v2"']

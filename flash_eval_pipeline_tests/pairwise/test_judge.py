@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from flash_eval_pipeline.core.calls import Answer
 from flash_eval_pipeline.core.contract.models import Settings
+from flash_eval_pipeline.core.errors import Unreadable
 from flash_eval_pipeline.pairwise.design import Player
-from flash_eval_pipeline.pairwise.judge import Unreadable, Verdict, question, read_verdict
+from flash_eval_pipeline.pairwise.judge import Verdict, question, read_verdict
 from flash_eval_pipeline.pairwise.tables import Input
 from flash_eval_pipeline_tests.support.experiments import verdict
 

@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flash_eval_pipeline.core import limits
-from flash_eval_pipeline.parity.scoring.readers import Unreadable, read_answer
+from flash_eval_pipeline.core.errors import Unreadable
+from flash_eval_pipeline.parity.scoring.readers import read_answer
 from flash_eval_pipeline.parity.scoring.rules import ScoringRules
 
 

@@ -9,11 +9,10 @@ from operator import attrgetter
 from typing import Any
 
 from flash_eval_pipeline.core.contract.sources import Source
-from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.errors import FlashEvalError, Unreadable
 from flash_eval_pipeline.core.hashing import canonical_json, fingerprint
 from flash_eval_pipeline.parity.golden.hindsight import without_hindsight
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, Sample
-from flash_eval_pipeline.parity.scoring.readers import Unreadable
 from flash_eval_pipeline.parity.scoring.scorer import Scorer
 from flash_eval_pipeline.storage.files import Row
 

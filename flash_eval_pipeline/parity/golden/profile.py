@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from statistics import median_low
 from typing import Any
 
-from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.errors import FlashEvalError, Unreadable
 from flash_eval_pipeline.parity.golden.samples import GoldenSet, Sample
 from flash_eval_pipeline.parity.rules import Rules
-from flash_eval_pipeline.parity.scoring.readers import Reading, Unreadable, band_label
+from flash_eval_pipeline.parity.scoring.readers import Reading, band_label
 from flash_eval_pipeline.parity.scoring.scorer import Scorer
 from flash_eval_pipeline.parity.verdict.warnings import same_model
 from flash_eval_pipeline.reporting.formats import excerpt

@@ -12,7 +12,7 @@ from flash_eval_pipeline.storage.sources import SourceQuery
 from flash_eval_pipeline.storage.tables import Table
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Sample:
     """One frozen production input, with the answer that production stored for it."""
 

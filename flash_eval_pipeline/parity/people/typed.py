@@ -3,8 +3,8 @@
 import json
 import re
 
-from flash_eval_pipeline.core.errors import FlashEvalError
-from flash_eval_pipeline.parity.scoring.readers import Unreadable, read_answer
+from flash_eval_pipeline.core.errors import FlashEvalError, Unreadable
+from flash_eval_pipeline.parity.scoring.readers import read_answer
 from flash_eval_pipeline.parity.scoring.rules import ScoringRules
 from flash_eval_pipeline.reporting.formats import excerpt
 

@@ -8,13 +8,12 @@ from typing import Literal
 
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.contract import Contract
-from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.errors import FlashEvalError, Unreadable
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.record import Record
 from flash_eval_pipeline.parity.golden.profile import stored_reading
 from flash_eval_pipeline.parity.golden.samples import GoldenSet, Sample
 from flash_eval_pipeline.parity.scoring.comparison import Comparison
-from flash_eval_pipeline.parity.scoring.readers import Unreadable
 from flash_eval_pipeline.parity.scoring.rules import ScoringRules
 from flash_eval_pipeline.parity.scoring.scorer import Scorer
 from flash_eval_pipeline.parity.scoring.text import content_words, normalise_theme

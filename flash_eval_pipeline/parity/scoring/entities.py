@@ -33,7 +33,7 @@ def _tags(missed: dict[str, str], extra: dict[str, str]) -> set[str]:
         "alias_mismatch": lambda one, other: look_alike(missed[one], extra[other]),
     }
     for tag, explains in explanations.items():
-        for one, other in pair_up(missed, extra, explains).items():
+        for one, other in pair_up(missed, extra, explains).items() if missed and extra else ():
             tags.add(tag)
             del missed[one], extra[other]
     return tags | {tag for tag, left in (("missed_entity", missed), ("extra_entity", extra)) if left}

@@ -10,12 +10,12 @@ from numbers import Real
 from types import ModuleType
 from typing import Any
 
-from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.errors import FlashEvalError, Unreadable
 from flash_eval_pipeline.core.hashing import fingerprint, short
 from flash_eval_pipeline.core.record import exact
 from flash_eval_pipeline.parity.scoring import entities, labels, themes
 from flash_eval_pipeline.parity.scoring.comparison import Comparison
-from flash_eval_pipeline.parity.scoring.readers import Reading, Unreadable, read_answer
+from flash_eval_pipeline.parity.scoring.readers import Reading, read_answer
 from flash_eval_pipeline.parity.scoring.rules import ScoringRules
 
 TAGS_BY_SCORER = {"entities": entities.TAGS, "label": labels.TAGS, "themes": themes.TAGS}

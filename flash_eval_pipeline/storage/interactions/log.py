@@ -19,7 +19,7 @@ from typing import Generic, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from flash_eval_pipeline.core import clock
-from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.errors import FlashEvalError, NewerFormat
 from flash_eval_pipeline.core.interactions import Feedback, Interaction
 from flash_eval_pipeline.storage.atomic import replacing
 
@@ -108,7 +108,7 @@ class Log(Generic[Entry]):
             except ValidationError:
                 pass
         elif line.startswith(b'{"format_version":'):
-            raise FlashEvalError(f"{path} line {number} was written by a newer Flash Eval. Upgrade.")
+            raise NewerFormat(f"{path} line {number}")
         raise FlashEvalError(f"{path} line {number} is damaged. Restore the file from a backup, or delete that line.")
 
 

@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 
+from flash_eval_pipeline.core.errors import Unreadable
 from flash_eval_pipeline.core.limits import MAX_ANSWER_CHARS
 from flash_eval_pipeline.parity.scoring.readers.labels import band_label, read_label
 from flash_eval_pipeline.parity.scoring.readers.lists import read_list
-from flash_eval_pipeline.parity.scoring.readers.reading import NOT_JSON, Reading, Unreadable, whole_json
+from flash_eval_pipeline.parity.scoring.readers.reading import NOT_JSON, Reading, whole_json
 from flash_eval_pipeline.parity.scoring.rules import ScoringRules
 
-__all__ = ["Reading", "Unreadable", "band_label", "read_answer"]
+__all__ = ["Reading", "band_label", "read_answer"]
 
 
 def read_answer(text: str, rules: ScoringRules) -> Reading:

@@ -5,13 +5,13 @@ import re
 from fractions import Fraction
 from typing import Any
 
+from flash_eval_pipeline.core.errors import Unreadable
 from flash_eval_pipeline.core.record import exact
 from flash_eval_pipeline.parity.scoring.readers.reading import (
     DECORATION,
     FENCE,
     NOT_JSON,
     Reading,
-    Unreadable,
     folded,
     json_in_prose,
 )

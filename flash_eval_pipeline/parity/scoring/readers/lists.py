@@ -4,13 +4,13 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from flash_eval_pipeline.core.errors import Unreadable
 from flash_eval_pipeline.core.limits import MAX_ANSWER_ITEMS, MAX_ITEM_CHARS
 from flash_eval_pipeline.parity.scoring.readers.reading import (
     DECORATION,
     FENCE,
     NOT_JSON,
     Reading,
-    Unreadable,
     folded,
     json_in_prose,
 )

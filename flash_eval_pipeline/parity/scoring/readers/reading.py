@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
+from flash_eval_pipeline.core.errors import Unreadable
+
 NOT_JSON = object()
 FENCE = re.compile(r"```(?:\w*[ \t\r]*\n)?(.*)```", re.DOTALL)
 DECORATION = " \t\r\n*_`\"'#“”"
@@ -16,10 +18,6 @@ _DECODER = json.JSONDecoder()
 _OPENING = re.compile(r"[\[{]")
 # An opening that is meant as JSON, or that another follows before it is closed.
 _JSON_OPENING = re.compile(r"""\[\s*["']|\{\s*["']|.[^\]}]{0,200}([\[{]|$)""")
-
-
-class Unreadable(Exception):
-    """An answer that cannot be used. The message is the reason that reports count it under."""
 
 
 @dataclass(frozen=True, slots=True)
