@@ -29,7 +29,7 @@ def blocks(page, language):
 
 def commands_in(page):
     lines = [line for block in blocks(page, "sh") for line in block.replace("\\\n", " ").splitlines()]
-    return [shlex.split(line, comments=True) for line in lines if line.strip()]
+    return [shlex.split(re.sub(r" > \S+$", "", line), comments=True) for line in lines if line.strip()]
 
 
 def all_commands(command=None, words=()):

@@ -18,14 +18,14 @@ def clopper_pearson(hits: float, trials: int) -> Interval:
     """The exact interval of a share."""
     low = special.betaincinv(hits, trials - hits + 1, _TAIL) if hits > 0 else 0.0
     high = special.betaincinv(hits + 1, trials - hits, 1 - _TAIL) if hits < trials else 1.0
-    return float(low), float(high)
+    return _portable(low), _portable(high)
 
 
 def mcnemar_exact(only_first: int, only_second: int) -> float:
     """The two-sided p-value that two paired shares are equal, from the pairs that disagree."""
     if only_first == only_second:
         return 1.0
-    return min(1.0, 2 * float(special.bdtr(min(only_first, only_second), only_first + only_second, 0.5)))
+    return min(1.0, 2 * _portable(special.bdtr(min(only_first, only_second), only_first + only_second, 0.5)))
 
 
 def bootstrap_mean(values: Sequence[float], seed: int) -> Interval:
@@ -36,7 +36,12 @@ def bootstrap_mean(values: Sequence[float], seed: int) -> Interval:
     shares = counts / len(values)
     means = [draws.multinomial(len(values), shares) @ distinct / len(values) for _ in range(_RESAMPLES)]
     low, high = np.quantile(means, [_TAIL, 1 - _TAIL])
-    return float(low), float(high)
+    return _portable(low), _portable(high)
+
+
+def _portable(value: float) -> float:
+    """Without the last digits, which differ between processors and would change a signed record's hash."""
+    return float(f"{value:.10g}")
 
 
 def percentile(ascending: Sequence[float], percent: int) -> Fraction:

@@ -6,21 +6,21 @@ models:
   dear:
     provider: openai
     model: dear-model
-    base_url: http://127.0.0.1:45507/v1
+    base_url: http://127.0.0.1:44855/v1
     price:
       input: 2
       output: 10
   cheap:
     provider: openai
     model: cheap-model
-    base_url: http://127.0.0.1:45507/v1
+    base_url: http://127.0.0.1:44855/v1
     price:
       input: 1
       output: 5
   referee:
     provider: openai
     model: referee
-    base_url: http://127.0.0.1:45507/v1
+    base_url: http://127.0.0.1:44855/v1
     price:
       input: 3
       output: 15
