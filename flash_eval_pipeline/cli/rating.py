@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from flash_eval_pipeline.cli.shell import tell
+from flash_eval_pipeline.core.errors import FlashEvalError
 
 if TYPE_CHECKING:
     from flash_eval_pipeline.core.contract import Contract
@@ -13,6 +14,7 @@ def rate(
     contract: "Contract",
     experiment: str,
     rater: str,
+    is_named: bool,
     sample_size: int | None,
     export: Path | None,
     import_from: Path | None,
@@ -31,6 +33,11 @@ def rate(
         return tell(f"Wrote {pairs} to {export}. From the top down, write a, b or tie in the column 'preferred'.")
     if import_from:
         choices = ratings.read_sheet(import_from)
+        replaced = sum(choices.get(pair, earlier) != earlier for pair, earlier in ratings.choices(rater).items())
+        if replaced and not is_named:
+            raise FlashEvalError(
+                f"{import_from.name} would replace {count(replaced, 'rating')} by {rater}. Say whose it is with --by."
+            )
         new = ratings.add(choices, rater)
         tell(f"Read {count(len(choices), 'rating')} by {rater}, {new:,} of them new or changed.")
     else:

@@ -57,7 +57,7 @@ def review(
     if experiment:
         from flash_eval_pipeline.cli.rating import rate
 
-        rate(contract, experiment, reviewer, sample_size, export, import_from, port, not no_browser)
+        rate(contract, experiment, reviewer, by is not None, sample_size, export, import_from, port, not no_browser)
         return
 
     from flash_eval_pipeline.cli import review_sitting

@@ -25,13 +25,17 @@ def reports(contract_file: ContractOption = None, output: OutputOption = None, a
     tell("Building the warehouse with dbt.")
 
     from flash_eval_pipeline.defs.assembly import assemble
+    from flash_eval_pipeline.defs.feedback import METRICS_JOB, feedback_definitions
     from flash_eval_pipeline.defs.instance import open_instance
     from flash_eval_pipeline.defs.launch import launch
     from flash_eval_pipeline.defs.reports import REPORTS_JOB, reports_definitions
+    from flash_eval_pipeline.storage.interactions.log import folder_of
     from flash_eval_pipeline.storage.warehouse import row_counts, warehouse_path
 
     definitions = assemble(contract, reports_definitions(contract))
     with open_instance(contract) as instance:
+        if folder_of(contract.output_dir).exists():
+            launch(assemble(contract, feedback_definitions(contract)), instance, METRICS_JOB)
         checks = launch(definitions, instance, REPORTS_JOB).get_asset_check_evaluations()
     for check in checks:
         if not check.passed:

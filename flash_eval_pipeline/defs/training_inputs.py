@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.interactions import Interaction
 from flash_eval_pipeline.pairwise.tables import (
     EVAL_COMPARISONS,
@@ -13,8 +14,10 @@ from flash_eval_pipeline.pairwise.tables import (
     Partition,
     stored_experiments,
 )
-from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET
+from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, Sample
 from flash_eval_pipeline.parity.lock import read_lock
+from flash_eval_pipeline.parity.prompts import build_calls
+from flash_eval_pipeline.parity.rules import rules_of
 from flash_eval_pipeline.storage.interactions import read_interactions
 from flash_eval_pipeline.storage.interactions.erasures import erasure_ledger, user_hash
 from flash_eval_pipeline.training.leaks import Golden, Texts
@@ -24,15 +27,30 @@ from flash_eval_pipeline.training.signals import Compared, is_rated
 
 def golden_samples(contract: Contract) -> Golden:
     """Every version of every frozen set, and the ids of a locked one whose file is kept elsewhere."""
-    samples = [row for file in contract.path("golden").glob("*/*.parquet") for row in GOLDEN_SET.read_file(file).rows]
-    locked = [operation.golden for operation in read_lock(contract).operations.values()]
+    frozen = [
+        (file.parent.name, GOLDEN_SET.read_file(file).rows) for file in contract.path("golden").glob("*/*.parquet")
+    ]
+    samples = [sample for _, rows in frozen for sample in rows]
+    texts = {text for sample in samples for text in (sample.input_text, *sample.articles)}
+    lock = read_lock(contract)
+    locked = [operation.golden for operation in lock.operations.values()]
     return Golden(
         ids=frozenset(
             [*(sample.input_id for sample in samples), *(id for each in locked for id in json.loads(each.ids))]
         ),
-        texts=Texts({text for sample in samples for text in (sample.input_text, *sample.articles)}),
+        texts=Texts(texts.union(*(_prompts(contract, operation, rows) for operation, rows in frozen))),
         missing=tuple(each.file for each in locked if not contract.path(each.file).exists()),
+        unfrozen=tuple(sorted(contract.operations.keys() - dict(frozen).keys() - lock.operations.keys())),
     )
+
+
+def _prompts(contract: Contract, operation: str, samples: list[Sample]) -> set[str]:
+    """As they are sent, since a template may shorten the text."""
+    try:
+        calls = build_calls(operation, rules_of(contract, operation), samples)
+    except FlashEvalError:  # an operation that is gone, or an older set that today's prompts do not fit
+        return set()
+    return {message["content"] for call in calls for message in call.messages}
 
 
 def read_feedback(contract: Contract) -> tuple[list[Interaction], list[Compared]]:

@@ -19,6 +19,7 @@ from flash_eval_pipeline.storage.interactions.erasures import Erased
 from flash_eval_pipeline.storage.interactions.log import calls_log, feedback_log, folder_of
 
 _COLUMNS = ("trace_id", "time", "user_id", "surface", "model", "events")
+_NEAR_MISSES = {"cost": "cost_usd", "latency": "latency_ms", "experiment": "experiment_id"}
 _EVENT_NAME = re.compile(r"[^\s,;|\[\]{}'\"]+")
 
 
@@ -98,6 +99,9 @@ def _merged(stored: _Known, again: Interaction, row: Row, add: Callable[[Feedbac
 
 
 def _interaction(row: Row, contract: Contract) -> Interaction:
+    for near, name in _NEAR_MISSES.items():
+        if near in row.values and not row.has(name):
+            raise FlashEvalError(f"{row.where}, field '{near}': it would be lost. Name it '{name}', or remove it.")
     trace_id, time = _given(row, "trace_id", row.identifier), _given(row, "time", row.moment)
     model, experiment = _as_in(contract.models, _given(row, "model", row.identifier)), row.identifier("experiment_id")
     return Interaction(

@@ -114,14 +114,15 @@ class Gateway:
                 interaction.error = "The application stopped waiting."
             self._recorder.call(interaction)
 
-    def feedback(self, trace_id: str, event: Event, user_reply: str | None = None) -> Awaitable[None]:
+    def feedback(self, trace_id: str, event: Event | None = None, user_reply: str | None = None) -> Awaitable[None]:
         """Log what became of a reply, from any process. It is done on return, so awaiting it is optional."""
-        if event not in EVENTS:
+        if event not in EVENTS and (event or not user_reply):
             raise FlashEvalError(f"'{event}' is not an event. {suggest(str(event), EVENTS)}")
         if not (isinstance(trace_id, str) and trace_id):
             raise FlashEvalError("`feedback` takes the `trace_id` of a reply.")
         reply = _text(user_reply)
-        self._recorder.feedback(Feedback(trace_id=trace_id, time=clock.now(), events=(event,), user_reply=reply))
+        events = (event,) if event else ()
+        self._recorder.feedback(Feedback(trace_id=trace_id, time=clock.now(), events=events, user_reply=reply))
         return _Done()
 
     async def _serve(self, interaction: Interaction, fallback: str | None) -> Reply:

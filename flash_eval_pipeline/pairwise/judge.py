@@ -86,7 +86,8 @@ def read_verdict(reply: Answer, rubric: Mapping[str, str]) -> Verdict:
         raise Unreadable(reply.stop.replace("_", " "))
     if len(reply.text) > MAX_ANSWER_CHARS:
         raise Unreadable(f"longer than {MAX_ANSWER_CHARS:,} characters")
-    objects = [_folded(found) for found in _json_objects(reply.text)]
+    text = reply.text.partition("</think>")[2] if reply.text.lstrip().startswith("<think>") else reply.text
+    objects = [_folded(found) for found in _json_objects(text)]
     if not objects:
         raise Unreadable("no JSON object")
     # A judge may quote a verdict that an answer planted. There is no telling which is its own.

@@ -14,7 +14,7 @@ from flash_eval_pipeline.reporting.markdown import render_markdown
 from flash_eval_pipeline.storage.atomic import write_text
 from flash_eval_pipeline.training import examples, signals
 from flash_eval_pipeline.training.leaks import Golden
-from flash_eval_pipeline.training.selection import Selection, select
+from flash_eval_pipeline.training.selection import HELD_OUT, Selection, select
 from flash_eval_pipeline.training.stored import Versioned
 
 CARD = "data_card.json"
@@ -73,7 +73,7 @@ def build_export(
         training_users=selection.training_users,
         heldout_users=selection.heldout_users,
         seed=settings.seed,
-        warnings=_warnings(selection, golden),
+        warnings=_warnings(selection, golden, dropped),
     )
     readable = render_markdown("flash_eval_pipeline.training", "data_card.md.j2", card=card)
     users = "".join(json.dumps({"user_id": user}) + "\n" for user in sorted({e.user_id for e in rated if e.user_id}))
@@ -95,8 +95,22 @@ def _signal_counts(rows: Sequence[examples.Example]) -> Counter[str]:
     return Counter(signal for row in rows for signal in {each for origin in row.origins for each in origin.signals})
 
 
-def _warnings(selection: Selection, golden: Golden) -> list[str]:
+def _warnings(selection: Selection, golden: Golden, dropped: Counter[str]) -> list[str]:
     warnings = [f"{file} is missing, so its samples were kept out by their ids alone." for file in golden.missing]
+    warnings += [
+        f"{operation} has no frozen golden set, so none was kept out. Run `flash-eval freeze`, then export again."
+        for operation in golden.unfrozen
+    ]
+    if replied := sum(example.weak for example in selection.sft):
+        warnings.append(
+            f"Of the liked answers, {replied:,} only drew a written reply, which may be a complaint. "
+            "Read the `weak` rows, or set `training.replies: false`."
+        )
+    if dropped[HELD_OUT] > len(selection.sft) + len(selection.dpo) + len(selection.kto):
+        warnings.append(
+            "Most rows share their user turn with a held-out user's, and were dropped. "
+            "If what differs is in the system message, move it into the user's turn."
+        )
     if not selection.heldout:
         warnings.append("Nothing is held out: that takes feedback from two users or more, with their `user_id`.")
     if not (selection.sft or selection.dpo or selection.kto):

@@ -59,6 +59,7 @@ class Golden:
     ids: frozenset[str] = frozenset()
     texts: Texts = field(default_factory=Texts)
     missing: tuple[str, ...] = ()  # locked sets whose files are not here: only their ids are known
+    unfrozen: tuple[str, ...] = ()  # operations that have no set yet
 
     def is_in(self, texts: Iterable[str]) -> bool:
         return any(self.texts.occur_in(form) for text in texts for form in {text, mask(text)})

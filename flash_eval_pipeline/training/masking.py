@@ -12,9 +12,13 @@ _IBAN = re.compile(
 )
 
 _GAP = r"[ \u00a0\u202f.\u2010-\u2013-]"
-_START, _END = r"(?<!\d)(?<!\d[.,/:-])", r"(?!\d|[.,/:-]\d)"
+# Not in the middle of a figure or date. A comma or slash between long numbers separates them, as in a CSV row.
+_START, _END = (
+    r"(?<!\d)(?<!\d[.:-])(?:(?<!\d[,/])|(?<=\d{4}[,/])|(?<=[A-Za-z]\d,))",
+    r"(?!\d|[.:-]\d|(?<!\d{4})[,/]\d|,\d\d?\b(?![,/-]))",
+)
 _CARD = re.compile(
-    rf"(?<!\d)\d{{4}}({_GAP})(?:\d{{4}}\1\d{{4}}\1\d{{4}}(?:\1\d{{3}}(?=[.,;]|$))?|\d{{6}}\1\d{{4,5}})(?!\d)"
+    rf"(?<!\d)\d{{4}}({_GAP}{{1,3}})(?:\d{{4}}\1\d{{4}}\1\d{{4}}(?:\1\d{{3}}(?=[.,;]|$))?|\d{{6}}\1\d{{4,5}})(?!\d)"
 )
 _PHONE = re.compile(
     rf"""{_START}(?<![A-Za-z])(?:
@@ -26,7 +30,7 @@ _PHONE = re.compile(
     ){_END}""",
     re.VERBOSE,
 )
-_LINK = r"(?:[\s\"':=#_.(-]|\b(?:is|was|me|us|at|on)\b|number|num|nr|no|id){0,12}"
+_LINK = r"(?:[\s\"':=#_.,*|(-]|\b(?:is|was|me|us|at|on)\b|number|num|nr|no|id){0,12}"
 _NAMED = re.compile(
     r"(?<![a-z])(?:(?P<PHONE>(?:tele)?phone|tel|mobile|cell|fax|call|whatsapp)|(?P<CARD>card|visa|mastercard|amex)"
     rf"|(?P<ACCOUNT>account|acct|acc|a/c|routing|sort[ _]code|iban|checking|savings))(?P<link>{_LINK})"
@@ -82,7 +86,7 @@ def _named(found: re.Match[str]) -> str:
         return found[0]
     if re.search("#|n[uor]|id", found["link"], re.IGNORECASE):
         return _with_number_as(found, kind) if _digits(number) >= 4 else found[0]
-    is_figure = _GROUPED_AMOUNT.fullmatch(number) or _YEARS_OR_ROUND.fullmatch(number)
+    is_figure = (_GROUPED_AMOUNT.fullmatch(number) or _YEARS_OR_ROUND.fullmatch(number)) and _digits(number) < 10
     return found[0] if is_figure or _digits(number) < (6 if "-" in number else 7) else _with_number_as(found, kind)
 
 

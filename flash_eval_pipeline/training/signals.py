@@ -126,7 +126,9 @@ def _rated(interaction: Interaction, liked: list[str], disliked: list[str], cont
             prompt.append(Message(role="system", content=f"The user's communication preferences: {preferences}"))
     reply, context = interaction.user_reply, _as_text(interaction.context)
     user = _unrevealing(interaction.user_id)
-    origin = Origin(tuple(signals), interaction.trace_id, user, interaction.surface, reply and mask(reply))
+    origin = Origin(
+        tuple(signals), _unrevealing(interaction.trace_id) or "", user, interaction.surface, reply and mask(reply)
+    )
     answer = mask(interaction.output or "")
     chosen, rejected = (None, answer) if disliked else (answer, None)
     example = Example(masked(prompt), chosen, rejected, (origin,), not (liked or disliked), mask(context) or None)

@@ -154,3 +154,9 @@ def test_erasing_names_the_files_that_still_hold_the_text(project):
     ]
     assert erase(project, "u1")["still_held_in"] == erase(project, "u1")["still_held_in"] == expected
     assert erasure_ledger(project.folder / "data").read()[0].still_held_in == expected
+
+
+def test_a_field_that_would_be_lost_for_its_name_is_refused(project):
+    project.write_rows("near.jsonl", [row("t1", latency=900)])
+    outcome = project.cli("feedback", "import", project.folder / "near.jsonl")
+    assert (outcome.status, logged(project)) == (2, []) and "latency_ms" in outcome.stderr

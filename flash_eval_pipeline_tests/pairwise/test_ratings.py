@@ -137,3 +137,15 @@ def test_a_person_rates_pairs_in_the_browser(tmp_path):
         page.get_by_text("All rated").wait_for()
         assert not re.search(r"\b(cheap|dear|referee|trial|Because)\b", "".join(tab.received))
     assert sorted(str(each.human_preferred) for each in stages.summary().pairs) == ["None", "a", "a", "tie"]
+
+
+def test_a_sheet_that_names_no_rater_never_replaces_earlier_ratings(tmp_path):
+    project, sheet = recorded_project(tmp_path, [DEAR_WINS] * 3), tmp_path / "pairs.csv"
+    staged(project)
+    project.cli(*REVIEW, "--export", sheet)
+    rows = list(csv.DictReader(sheet.read_text(encoding="utf-8-sig").splitlines(keepends=True)))
+    statuses = []
+    for choice in "ab":
+        project.write_rows("filled.jsonl", (row | {"preferred": choice} for row in rows))
+        statuses.append(project.cli(*REVIEW, "--import", tmp_path / "filled.jsonl").status)
+    assert statuses == [0, 2]

@@ -9,6 +9,7 @@ from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.parity.aliases import read_aliases
 from flash_eval_pipeline.parity.lock import Lock
 from flash_eval_pipeline.parity.setup import Drawing, prepare
+from flash_eval_pipeline_tests.support.capped import run_capped
 from flash_eval_pipeline_tests.support.project import label_project
 
 DAY = date(2026, 12, 14)
@@ -177,3 +178,18 @@ def test_a_broken_alias_table_names_the_line(tmp_path, rows, message):
     (tmp_path / "a.csv").write_text(f"alias,canonical\n{rows}\n")
     with pytest.raises(FlashEvalError, match=message):
         read_aliases(tmp_path / "a.csv")
+
+
+@pytest.mark.slow
+def test_a_million_rows_are_sampled_in_under_500_megabytes(tmp_path):
+    project = label_project(tmp_path)
+    with (tmp_path / "golden.jsonl").open("w") as file:
+        file.writelines(json.dumps(row(n, input_text=f"{n} " * 30)) + "\n" for n in range(1_000_000))
+    project.configure(source={"path": "golden.jsonl"})
+    setup = (
+        "from datetime import date\n"
+        "from flash_eval_pipeline.core.contract import load_contract\n"
+        "from flash_eval_pipeline.parity.setup import Drawing, Lock, prepare"
+    )
+    counted = "prepare(load_contract(path), Lock(), 'sentiment', Drawing(date.today())).golden.manifest.source_rows"
+    assert run_capped(setup, counted, [tmp_path / "contract.yaml"], megabytes=500, cpu_seconds=600) == ["1000000"]

@@ -134,3 +134,14 @@ def test_a_newer_export_is_refused(tmp_path):
     project = feedback_project(tmp_path, feedback(2))
     project.write("data/training/data_card.json", '{"format_version": 2}')
     assert "newer Flash Eval" in project.cli("train", "sft").stderr
+
+
+def test_a_prompt_that_shortens_its_sample_is_kept_out_once_the_set_is_frozen(tmp_path):
+    parity = label_project(tmp_path)
+    parity.write("prompt.md", "Classify: {{ input_text[:5] }}!")
+    parity.configure(baseline_reruns=1, operations={"sentiment": {"scorer": "label", "prompt": "prompt.md"}})
+    models = parity.contract.model_dump(exclude_unset=True)["models"]
+    project = feedback_project(tmp_path, [interaction("u", "Classify: story!", "A", "thumbs_up")], models=models)
+    assert "sentiment has no frozen golden set" in exported(project)[0]["warnings"][0]
+    assert project.cli("freeze").status == 0
+    assert exported(project)[0]["dropped"] == {"golden-set prompt": 1}

@@ -70,3 +70,20 @@ def test_any_amount_beside_any_date_stays(amount, day, style):
 def test_long_runs_of_digits_and_letters_pass_through():
     for text in ("7" * 200_000, "a" * 200_000 + "@", "12 " * 50_000, "account " * 20_000 + "12"):
         assert mask(text) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "secrets"),
+    [
+        ("**Account number:** 12345678", ["12345678"]),
+        ("| Account | 12345678 |", ["12345678"]),
+        ("my Chase account, 87654321", ["87654321"]),
+        ("u1,4155550132,4111111111111111,120", ["4155550132", "4111111111111111"]),
+        ("card 4111111111111111/12/27", ["4111111111111111"]),
+        ("call 415-555-0132,415-555-0133", ["0132", "0133"]),
+        ("My phone is 4155551000", ["4155551000"]),
+        ("4111  1111  1111  1111", ["1111"]),
+    ],
+)
+def test_numbers_in_markdown_and_pasted_rows(text, secrets):
+    assert not [secret for secret in secrets if secret in mask(text)]
