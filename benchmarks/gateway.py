@@ -1,4 +1,4 @@
-"""What `call_llm` adds to a bare SDK call, routing and logging included. Target: 1 ms at p50, 5 ms at p99.
+"""What `call_llm` adds to a bare SDK call, routing and logging included.
 
     python -m benchmarks.gateway [CALLS]
 
