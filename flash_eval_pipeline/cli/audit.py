@@ -159,11 +159,12 @@ def approve(
     records = [
         each for each in records if operations or each.results.partition.operation in contract.operations
     ] or records
-    for partition in (each.results.partition for each in records if is_superseded(read_lock(contract), each.results)):
-        raise FlashEvalError(
-            f"The rules were amended after {partition} was scored. Score it again with `flash-eval run`, then sign."
-        )
-    partitions = [record.results.partition for record in records]
+    partitions, lock = [record.results.partition for record in records], read_lock(contract)
+    for partition, record in zip(partitions, records, strict=True):
+        if is_superseded(lock, record.results):
+            raise FlashEvalError(
+                f"The rules were amended after {partition} was scored. Score it again with `flash-eval run`, then sign."
+            )
     for audit in verify_run(contract, partitions[0].run_date)[1]:
         if audit.difference and audit.operation in (partition.operation for partition in partitions):
             raise FlashEvalError(f"{audit.operation} fails its audit, so it cannot be signed: {audit.difference}")

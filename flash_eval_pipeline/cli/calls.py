@@ -48,7 +48,7 @@ def plan(
     from flash_eval_pipeline.cli.parity_runs import chosen_date, chosen_operations
     from flash_eval_pipeline.gateway.engine import plan_calls
     from flash_eval_pipeline.parity.lock import read_lock
-    from flash_eval_pipeline.parity.locking import golden_changes, rule_changes
+    from flash_eval_pipeline.parity.locking import unamended
     from flash_eval_pipeline.parity.setup import Drawing, prepare
     from flash_eval_pipeline.parity.spending import scope_of
     from flash_eval_pipeline.parity.tables import Partition
@@ -64,11 +64,11 @@ def plan(
     ]
     totals = {key: _total([each[key] for each in plans]) for key in _SUMMED}
     prompts = _prompts(setups, prompt) if prompt else []
-    unamended = [c for s in setups for c in rule_changes(lock, s.operation, s.rules) + golden_changes(lock, s)]
-    for change in unamended:
+    changes = [change for setup in setups for change in unamended(lock, setup)]
+    for change in changes:
         tell(f"Warning: a run would be refused until this is amended: {change}")
     if as_json:
-        extra = {"budget_usd": contract.budget_usd, "prompts": prompts, "needs_amendment": unamended}
+        extra = {"budget_usd": contract.budget_usd, "prompts": prompts, "needs_amendment": changes}
         return print_json({"run_date": day, **totals, "models": plans, **extra})
     for each in prompts:
         system = f"[system]\n{each['system']}\n[user]\n" if each["system"] else ""

@@ -14,7 +14,7 @@ from flash_eval_pipeline.core.errors import FlashEvalError, suggest
 from flash_eval_pipeline.gateway.engine import Scope, answer_calls, check_ready
 from flash_eval_pipeline.gateway.pricing import price_schedule
 from flash_eval_pipeline.parity.lock import read_lock
-from flash_eval_pipeline.parity.locking import golden_changes, rule_changes
+from flash_eval_pipeline.parity.locking import unamended
 from flash_eval_pipeline.parity.prompts import prompt_fields
 from flash_eval_pipeline.parity.rules import rules_of
 from flash_eval_pipeline.parity.setup import Drawing, Setup, prepare
@@ -68,7 +68,7 @@ def _operation(contract: Contract, name: str, golden: Path | None) -> Iterator[R
     manifest, size = setup.golden.manifest, len(setup.golden.samples)
     rows = formats.count(manifest.source_rows, "row")
     yield Remark("ok", name, f"{formats.count(size, 'sample')} of {rows} in {manifest.query.location}; prompts render.")
-    for change in rule_changes(lock, name, rules) + golden_changes(lock, setup):
+    for change in unamended(lock, setup):
         yield Remark("problem", name, f"{change} differs from the lock. Undo it, or `flash-eval lock --amend REASON`.")
     if size < rules.gates.min_samples:
         fix = "Widen `source.days` or `source.filter`, or raise `source.sample_size`."

@@ -13,7 +13,7 @@ from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError, suggest
 from flash_eval_pipeline.parity.drift import drift_of
 from flash_eval_pipeline.parity.locking import admit
-from flash_eval_pipeline.parity.records.documents import report_path
+from flash_eval_pipeline.parity.records.documents import html_path, report_path
 from flash_eval_pipeline.parity.records.dossier import Filed, alerts, filed_record, filed_records
 from flash_eval_pipeline.parity.records.summary import figures, result_entries
 from flash_eval_pipeline.parity.rehearsal import rehearse_baseline
@@ -65,9 +65,8 @@ def run_parity(
         check_calls(contract, partitions[setup.operation], setup.calls, permission)
 
     admit(contract, operations, Drawing(day, golden), check)
-    if day == clock.today() and not permission.reuse:
-        for partition in partitions.values():
-            mark_started(partition)
+    for partition in partitions.values():
+        mark_started(partition, permission)
     reuse = permission.reuse.isoformat() if permission.reuse else None
     calls = {"model_outputs": {"backfill": permission.backfill, "reuse": reuse}}
     return _materialize(contract, list(partitions.values()), calls)
@@ -101,12 +100,11 @@ def show_results(records: Sequence[Filed], as_json: bool) -> None:
         _tell_drift(record.results.partition)
     for warning in dict.fromkeys(warning for record in records for warning in _warnings(record)):
         tell(f"Warning: {warning}")
-    report = report_path(records)
     if as_json:
         run_date = records[0].results.partition.run_date
-        paths = {"report": report, "report_html": report.with_name("report.html")}
+        paths = {"report": report_path(records), "report_html": html_path(records)}
         return print_json({"run_date": run_date, **paths, "results": result_entries(records)})
-    print(f"Report: {nearby(report.with_name('report.html'))}\n")
+    print(f"Report: {nearby(html_path(records))}\n")
     print_table(
         ["Operation", "Challenger", "Decision", "Why", "Flagged", "Mean delta", "Saving", "Record"],
         [
@@ -175,7 +173,7 @@ def try_baseline(
                 (
                     case.sample.input_id,
                     formats.number(case.score.score),
-                    *tuple(formats.excerpt(text or "", 60) for text in (case.sample.haiku_output, case.output.output)),
+                    *(formats.excerpt(text or "", 60) for text in (case.sample.haiku_output, case.output.output)),
                 )
                 for case in each.worst
             ]

@@ -10,10 +10,9 @@ import dagster as dg
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.parity.lock import read_lock
-from flash_eval_pipeline.parity.people.validation import Label
+from flash_eval_pipeline.parity.people.validation import label_ledger
 from flash_eval_pipeline.parity.rules import Rules, rules_of
 from flash_eval_pipeline.storage.files import file_hash
-from flash_eval_pipeline.storage.ledger import Ledger
 
 _INPUTS = {
     "source_query": "Where the golden set is drawn from: place, filter, window and fields.",
@@ -80,8 +79,7 @@ def _current_inputs(contract: Contract, operation: str) -> dict[str, dict[str, A
         "file_hash": _hash_of(file, file.stat().st_size, file.stat().st_mtime_ns) if file.is_file() else None,
         "redrawn": [change for change in changes if change.startswith(f"{operation}.golden_set:")],
     }
-    ledger = Ledger(contract.path("reviews/labels.jsonl"), Label)
-    labels = [label.model_dump(mode="json") for label in ledger.read() if label.operation == operation]
+    labels = [label.model_dump(mode="json") for label in label_ledger(contract).read() if label.operation == operation]
     return inputs | {"baseline_labels": {"labels": len(labels), "hash": fingerprint(labels)}}
 
 

@@ -13,6 +13,7 @@ from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt, wait
 from flash_eval_pipeline.core.calls import Answer, Call, NoAnswer, Reply
 from flash_eval_pipeline.core.contract.models import Model, Settings
 from flash_eval_pipeline.core.prices import PricePeriod
+from flash_eval_pipeline.core.text import storable
 from flash_eval_pipeline.gateway import faults, throttle
 from flash_eval_pipeline.gateway.estimates import likely_usage
 from flash_eval_pipeline.gateway.faults import Fault, Kind
@@ -154,7 +155,7 @@ class ModelClient:
             stopwatch.reset(token)
         return replace(
             answer,
-            text=answer.text.encode(errors="replace").decode(),  # half an emoji is JSON, but not UTF-8
+            text=storable(answer.text),
             cost_usd=self.prices.call_cost_usd(answer.usage) if self.prices and answer.usage else None,
             latency_ms=None if watch.latency_ms is None else round(watch.latency_ms, 3),
             lag_ms=round(watch.lag_ms, 3),

@@ -15,7 +15,7 @@ from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.prices import PricePeriod
 from flash_eval_pipeline.gateway.estimates import likely_usage, worst_cost_usd
-from flash_eval_pipeline.gateway.pricing import price_schedule
+from flash_eval_pipeline.gateway.pricing import prices_on
 from flash_eval_pipeline.gateway.providers import address_of, check_settings, endpoint_of
 from flash_eval_pipeline.gateway.providers.recorded import Recording, read_recorded
 from flash_eval_pipeline.gateway.weights import weights_version
@@ -76,8 +76,7 @@ class _Share:
 
     @cached_property
     def prices(self) -> PricePeriod | None:
-        schedule = price_schedule(self.model, self._scope.priced_on)
-        return schedule.periods[0] if schedule else None
+        return prices_on(self.model, self._scope.priced_on)
 
     def outstanding(self) -> dict[str, Call]:
         pairs = zip(self._keys, self._calls, strict=True)

@@ -13,6 +13,7 @@ from flash_eval_pipeline.core.calls import Answer, Message, NoAnswer, Stop
 from flash_eval_pipeline.core.contract import Contract, load_contract
 from flash_eval_pipeline.core.errors import FlashEvalError, suggest
 from flash_eval_pipeline.core.interactions import EVENTS, Event, Feedback, Interaction
+from flash_eval_pipeline.core.text import storable
 from flash_eval_pipeline.gateway.recorder import Recorder, logger
 from flash_eval_pipeline.gateway.router import Router
 
@@ -195,8 +196,8 @@ def _conversation(prompt: str | Messages | None, messages: Messages | None) -> t
     turns: Any = [{"role": "user", "content": given}] if isinstance(given, str) else given
     if not (isinstance(turns, Sequence) and all(map(_is_message, turns))):
         raise FlashEvalError(f"Each message needs a `role` ({', '.join(_ROLES)}) and text as its `content`.")
-    # Copied, since the application may go on to change its own; half an emoji cannot be sent.
-    return tuple(Message(role=t["role"], content=t["content"].encode(errors="replace").decode()) for t in turns)
+    # Copied, since the application may go on to change its own.
+    return tuple(Message(role=t["role"], content=storable(t["content"])) for t in turns)
 
 
 def _is_message(turn: object) -> bool:

@@ -8,7 +8,7 @@ from flash_eval_pipeline.core.calls import Call, Message, NoAnswer, Reply
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.gateway.client import ModelClient
-from flash_eval_pipeline.gateway.pricing import price_schedule
+from flash_eval_pipeline.gateway.pricing import prices_on
 from flash_eval_pipeline.gateway.providers import check_settings
 
 _NO_REAL_LIMIT = 1024
@@ -52,5 +52,4 @@ class LiveClient(ModelClient):
 
     def _reprice(self) -> None:
         if (today := clock.today()) != self._priced_on:
-            schedule = price_schedule(self._model, today)
-            self.prices, self._priced_on = schedule.periods[0] if schedule else None, today
+            self.prices, self._priced_on = prices_on(self._model, today), today

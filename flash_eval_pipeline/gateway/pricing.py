@@ -116,3 +116,8 @@ def _tiers(entry: "ModelInfo", moment: datetime) -> list[Rates]:
 def _rate_above(rate: Any, tokens: int) -> float:
     reached = [tier.price for tier in getattr(rate, "tiers", ()) if tier.start <= tokens]
     return float(reached[-1] if reached else getattr(rate, "base", rate))
+
+
+def prices_on(model: Model, day: date) -> PricePeriod | None:
+    schedule = price_schedule(model, day)
+    return schedule.periods[0] if schedule else None

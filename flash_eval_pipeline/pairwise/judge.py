@@ -11,6 +11,7 @@ from flash_eval_pipeline.core.calls import Answer
 from flash_eval_pipeline.core.errors import Unreadable
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.limits import MAX_ANSWER_CHARS
+from flash_eval_pipeline.core.text import storable
 from flash_eval_pipeline.pairwise.tables import Input, Preference
 
 DEFAULT_RUBRIC = {
@@ -118,8 +119,7 @@ def _verdict(fields: dict[str, Any], rubric: Mapping[str, str]) -> Verdict:
     if scores_a.keys() != scores_b.keys():
         raise Unreadable("one answer is scored by criterion and the other is not")
     rationale = fields.get("rationale")
-    # JSON can spell half a surrogate pair, which Parquet cannot hold.
-    text = rationale.encode(errors="replace").decode() if isinstance(rationale, str) else None
+    text = storable(rationale) if isinstance(rationale, str) else None
     return Verdict(preferred, scores_a, scores_b, text)
 
 

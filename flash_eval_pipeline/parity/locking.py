@@ -21,7 +21,7 @@ from flash_eval_pipeline.parity.lock import (
 )
 from flash_eval_pipeline.parity.rules import Rules, rules_of
 from flash_eval_pipeline.parity.setup import Drawing, Setup, prepare
-from flash_eval_pipeline.parity.tables import SAMPLE_SCORES
+from flash_eval_pipeline.parity.tables import SAMPLE_SCORES, was_scored
 from flash_eval_pipeline.storage.atomic import exclusive
 
 _CHANGES_SHOWN = 20
@@ -52,11 +52,7 @@ def amend(contract: Contract, operations: Sequence[str], drawing: Drawing, reaso
     with exclusive(contract.folder, "contract"):
         lock = read_lock(contract)
         setups = [prepare(contract, lock, name, drawing) for name in operations]
-        changed = [
-            change
-            for setup in setups
-            for change in rule_changes(lock, setup.operation, setup.rules) + golden_changes(lock, setup)
-        ]
+        changed = [change for setup in setups for change in unamended(lock, setup)]
         for setup in setups:
             _ = setup.calls  # a prompt that cannot be rendered must not be locked
         amendments = [_amendment(reason, changed)] if changed else []
@@ -106,6 +102,11 @@ def note_attempts(contract: Contract, operation: str, rules: Rules, golden_hash:
             write_lock(contract, lock.model_copy(update={"tried": lock.tried + new}))
 
 
+def unamended(lock: Lock, setup: Setup) -> list[str]:
+    """All that differs from the lock, in the rules and in the golden set."""
+    return rule_changes(lock, setup.operation, setup.rules) + golden_changes(lock, setup)
+
+
 def rule_changes(lock: Lock, operation: str, rules: Rules) -> list[str]:
     locked = lock.operations.get(operation)
     return differences(operation, locked.rules, rules) if locked else []
@@ -146,8 +147,7 @@ def _lost_lock(contract: Contract, lock: Lock, setups: Sequence[Setup]) -> list[
     late = [
         f"{setup.operation}: locked again"
         for setup in setups
-        if setup.operation not in lock.operations
-        and any(any(each.glob(f"{SAMPLE_SCORES.name}/*/operation={setup.operation}")) for each in outputs)
+        if setup.operation not in lock.operations and any(was_scored(each, setup.operation) for each in outputs)
     ]
     return (
         [_amendment("The earlier lock was missing; these rules were locked after results existed.", late)]

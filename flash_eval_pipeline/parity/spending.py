@@ -47,9 +47,11 @@ def check_calls(contract: Contract, partition: Partition, calls: list[Call], per
     check_ready(contract, scope, calls)
 
 
-def mark_started(partition: Partition) -> None:
-    _marker(partition).parent.mkdir(parents=True, exist_ok=True)
-    _marker(partition).touch()
+def mark_started(partition: Partition, permission: Permission) -> None:
+    """Only a run that pays on its own date may go on after midnight."""
+    if partition.run_date == clock.today() and not permission.reuse:
+        _marker(partition).parent.mkdir(parents=True, exist_ok=True)
+        _marker(partition).touch()
 
 
 def mark_finished(partition: Partition) -> None:

@@ -61,8 +61,7 @@ class Stages:
         prices = {key: price_schedule(contract.models[key], partition.run_date) for key in rules.models}
         scope = scope_of(partition, permission.reuse)
         note_attempts(contract, partition.operation, rules, golden.hash)
-        if not permission.reuse and partition.run_date == clock.today():
-            mark_started(partition)
+        mark_started(partition, permission)
         replies = answer_calls(contract, scope, calls, stored_only=permission.reuse is not None)
         meta = {
             "inputs": inputs,

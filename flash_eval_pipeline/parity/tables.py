@@ -185,3 +185,8 @@ def stored_partitions(
         remedy = f"The latest stored dates: {known}." if known else "Start with `flash-eval run`."
         raise FlashEvalError(f"{output} holds no results{f' for {run_date}' if run_date else ''}. {remedy}")
     return partitions
+
+
+def was_scored(output: Path, operation: str) -> bool:
+    """Whether the folder holds results of this operation, for any date."""
+    return any((output / SAMPLE_SCORES.name).glob(f"*/operation={operation}"))

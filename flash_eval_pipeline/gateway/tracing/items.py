@@ -7,6 +7,7 @@ from typing import Any
 
 from flash_eval_pipeline.core.calls import Usage
 from flash_eval_pipeline.core.hashing import trace_id as id_of
+from flash_eval_pipeline.core.text import storable
 
 _LONGEST_TEXT = 100_000
 _LONGEST_COMMENT = 2_000
@@ -130,4 +131,4 @@ def _cut(value: object) -> str | None:
     if value is None:
         return None
     text = value if isinstance(value, str) else _json(value)
-    return text[:_LONGEST_TEXT].encode(errors="replace").decode() + "…" * (len(text) > _LONGEST_TEXT)
+    return storable(text[:_LONGEST_TEXT]) + "…" * (len(text) > _LONGEST_TEXT)

@@ -17,7 +17,7 @@ from flash_eval_pipeline.parity.scoring.comparison import Comparison
 from flash_eval_pipeline.parity.scoring.rules import ScoringRules
 from flash_eval_pipeline.parity.scoring.scorer import Scorer
 from flash_eval_pipeline.parity.scoring.text import content_words, normalise_theme
-from flash_eval_pipeline.parity.tables import SAMPLE_SCORES
+from flash_eval_pipeline.parity.tables import was_scored
 from flash_eval_pipeline.storage.ledger import Ledger
 
 Standing = Literal["trustworthy", "ordinary_variance", "red_flag", "provisional"]
@@ -81,7 +81,7 @@ class LabelSet:
         self.operation, self.rules = operation, rules
         self.samples = samples_to_label(golden, rules.scorer)
         self._output, self._scorer = contract.output_dir, Scorer(rules)
-        self._labels = Ledger(contract.path("reviews/labels.jsonl"), Label)
+        self._labels = label_ledger(contract)
         self._notes = Ledger(contract.path("reviews/notes.jsonl"), Note)
         self._texts = {sample.input_id: fingerprint(sample.input_text) for sample in self.samples}
 
@@ -108,7 +108,7 @@ class LabelSet:
         new = {key: text for key, text in answers.items() if key not in stored or stored[key].answer != text}
         for input_id, answer in new.items():
             self.check(input_id, answer)
-        late = any((self._output / SAMPLE_SCORES.name).glob(f"*/operation={self.operation}"))
+        late = was_scored(self._output, self.operation)
         self._labels.append(
             Label(
                 operation=self.operation,
@@ -193,6 +193,10 @@ class LabelSet:
             score=float(100 * score),
             flagged=self._scorer.is_flagged(score),
         )
+
+
+def label_ledger(contract: Contract) -> Ledger[Label]:
+    return Ledger(contract.path("reviews/labels.jsonl"), Label)
 
 
 def standing(agreement: Fraction) -> Standing:

@@ -34,6 +34,10 @@ def report_path(records: Sequence[Filed]) -> Path:
     return records[0].results.partition.records_dir / f"{records[0].dossier.contract_id}-model-selection.md"
 
 
+def html_path(records: Sequence[Filed]) -> Path:
+    return report_path(records).with_name("report.html")
+
+
 def render_report(records: Sequence[Filed]) -> str:
     return render_markdown(_PACKAGE, "report.md.j2", records=records, alerts=alerts)
 
@@ -43,5 +47,5 @@ def write_reports(output: Path, run_date: date) -> Path:
     with exclusive(output, f"records-{run_date}"):
         records = filed_records(output, run_date)
         write_text(report_path(records), render_report(records))
-        write_text(report_path(records).with_name("report.html"), render_html(records))
+        write_text(html_path(records), render_html(records))
     return report_path(records)

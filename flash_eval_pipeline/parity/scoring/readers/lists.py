@@ -6,6 +6,7 @@ from typing import Any
 
 from flash_eval_pipeline.core.errors import Unreadable
 from flash_eval_pipeline.core.limits import MAX_ANSWER_ITEMS, MAX_ITEM_CHARS
+from flash_eval_pipeline.core.text import storable
 from flash_eval_pipeline.parity.scoring.readers.reading import (
     DECORATION,
     FENCE,
@@ -83,6 +84,6 @@ def _checked(names: list[Any]) -> Reading:
         raise Unreadable("items that are neither text nor objects with a name") from None
     if max(map(len, names), default=0) > MAX_ITEM_CHARS:
         raise Unreadable(f"an item longer than {MAX_ITEM_CHARS:,} characters")
-    if not together.isascii():  # JSON can spell half of a surrogate pair, which no file can store
-        names = [name.encode(errors="replace").decode() for name in names]
+    if not together.isascii():
+        names = list(map(storable, names))
     return Reading(items=tuple(names))

@@ -58,7 +58,7 @@ def json_in_prose(text: str, read: Callable[[Any], Reading]) -> Reading | None:
             try:
                 readings.add(read(value))
             except Unreadable:
-                if '"' in opening.string[opening.start() : position]:  # more than a citation such as [1]
+                if '"' in text[opening.start() : position]:  # more than a citation such as [1]
                     raise
     raise Unreadable("broken JSON")
 
