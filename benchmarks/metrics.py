@@ -16,7 +16,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from flash_eval_pipeline.core.interactions import Feedback, Interaction
-from flash_eval_pipeline.gateway.router import assign
+from flash_eval_pipeline.serve.router import assign
 from flash_eval_pipeline.storage.interactions.log import calls_log, feedback_log
 from flash_eval_pipeline_tests.support.traffic import live_project, trial
 

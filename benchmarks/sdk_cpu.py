@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from benchmarks.latency import server_process
-from flash_eval_pipeline_tests.gateway.tools import PRICE, PROVIDERS, ask
+from flash_eval_pipeline_tests.llm.tools import PRICE, PROVIDERS, ask
 
 CALLS = 1000
 

@@ -7,7 +7,7 @@ from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from flash_eval_pipeline.gateway.live import CallFailed, Gateway, Reply
+    from flash_eval_pipeline.serve.gateway import CallFailed, Gateway, Reply
 
 __all__ = ["CallFailed", "FlashEvalError", "Gateway", "Reply", "__version__"]
 
@@ -15,5 +15,5 @@ __all__ = ["CallFailed", "FlashEvalError", "Gateway", "Reply", "__version__"]
 def __getattr__(name: str) -> Any:
     """The gateway loads on use, so that the command line starts at once."""
     if name in __all__:
-        return getattr(import_module(f"{__name__}.gateway.live"), name)
+        return getattr(import_module(f"{__name__}.serve.gateway"), name)
     raise AttributeError(f"module '{__name__}' has no attribute '{name}'")

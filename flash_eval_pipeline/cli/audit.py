@@ -116,7 +116,7 @@ def diff(
 ) -> None:
     """Compare two run dates: inputs, rules, prices, served models and results."""
     from flash_eval_pipeline.parity.audit.diff import diff_runs
-    from flash_eval_pipeline.parity.records.dossier import filed_records
+    from flash_eval_pipeline.parity.records.details import stored_records
     from flash_eval_pipeline.parity.tables import stored_dates
 
     folder = open_contract(contract_file, output).output_dir
@@ -125,7 +125,7 @@ def diff(
         days += stored_dates(folder)[len(days) - 2 :]
     if len(set(days)) != 2:
         raise FlashEvalError("diff needs two stored run dates, such as: flash-eval diff 2026-12-01 2026-12-08")
-    found = diff_runs(*([record.results for record in filed_records(folder, day)] for day in days))
+    found = diff_runs(*([record.results for record in stored_records(folder, day)] for day in days))
     if as_json:
         return print_json({"earlier": days[0], "later": days[1], "operations": [asdict(each) for each in found]})
     print_text(f"From {days[0]} to {days[1]}")
@@ -150,9 +150,9 @@ def approve(
     """Sign a run's records. One whose results change later is a draft again."""
     from flash_eval_pipeline.cli.parity_runs import chosen_records, refresh_records
     from flash_eval_pipeline.parity.audit.verify import verify_run
-    from flash_eval_pipeline.parity.lock import read_lock
+    from flash_eval_pipeline.parity.lock_file import read_lock
     from flash_eval_pipeline.parity.people import signoff
-    from flash_eval_pipeline.parity.records.dossier import compile_dossier, is_superseded
+    from flash_eval_pipeline.parity.records.details import compile_details, is_superseded
 
     contract = open_contract(contract_file, output)
     records = chosen_records(contract, run_date, operations)
@@ -168,7 +168,7 @@ def approve(
     for audit in verify_run(contract, partitions[0].run_date)[1]:
         if audit.difference and audit.operation in (partition.operation for partition in partitions):
             raise FlashEvalError(f"{audit.operation} fails its audit, so it cannot be signed: {audit.difference}")
-    if any(compile_dossier(contract, each.results).record_hash != each.dossier.record_hash for each in records):
+    if any(compile_details(contract, each.results).record_hash != each.details.record_hash for each in records):
         refresh_records(contract, partitions)
         raise FlashEvalError("The records lacked the latest labels or tags, and were rewritten. Read them, then sign.")
     approvals = [
@@ -176,7 +176,7 @@ def approve(
             contract,
             partition.operation,
             partition.run_date,
-            record.dossier.record_hash,
+            record.details.record_hash,
             getpass.getuser() if by is None else by,
         )
         for partition, record in zip(partitions, records, strict=True)
@@ -185,5 +185,5 @@ def approve(
     if as_json:
         return print_json({"approvals": [approval.model_dump(mode="json") for approval in approvals]})
     for approval, record in zip(approvals, records, strict=True):
-        path = nearby(contract.output_dir / record.dossier.path)
+        path = nearby(contract.output_dir / record.details.path)
         print_text(f"{approval.by} approved {path} (hash {short(approval.record_hash)}).")

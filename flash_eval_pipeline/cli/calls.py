@@ -46,17 +46,17 @@ def plan(
     For an experiment, use `compare --plan`.
     """
     from flash_eval_pipeline.cli.parity_runs import chosen_date, chosen_operations
-    from flash_eval_pipeline.gateway.engine import plan_calls
-    from flash_eval_pipeline.parity.lock import read_lock
-    from flash_eval_pipeline.parity.locking import unamended
-    from flash_eval_pipeline.parity.setup import Drawing, prepare
+    from flash_eval_pipeline.llm.engine import plan_calls
+    from flash_eval_pipeline.parity.amendments import unamended
+    from flash_eval_pipeline.parity.lock_file import read_lock
+    from flash_eval_pipeline.parity.setup import DrawOptions, prepare
     from flash_eval_pipeline.parity.spending import scope_of
     from flash_eval_pipeline.parity.tables import Partition
 
     contract = open_contract(contract_file, output)
     names, lock = chosen_operations(contract, operations), read_lock(contract)
     day = chosen_date(contract, names, run_date, resume=True)
-    setups = [prepare(contract, lock, name, Drawing(day, golden)) for name in names]
+    setups = [prepare(contract, lock, name, DrawOptions(day, golden)) for name in names]
     plans = [
         {"operation": setup.operation, **asdict(each)}
         for setup in setups
@@ -130,7 +130,7 @@ def export(
 ) -> None:
     """Write a run's answers in the format that `provider: recorded` reads."""
     from flash_eval_pipeline.cli.parity_runs import chosen_records
-    from flash_eval_pipeline.gateway.providers.recorded import write_recorded
+    from flash_eval_pipeline.llm.providers.recorded import write_recorded
     from flash_eval_pipeline.parity.outputs import answers_in
 
     records = chosen_records(open_contract(contract_file, output), run_date, operations)

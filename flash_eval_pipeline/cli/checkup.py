@@ -11,13 +11,13 @@ from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.calls import Call, Message, NoAnswer
 from flash_eval_pipeline.core.contract import Contract, load_contract
 from flash_eval_pipeline.core.errors import FlashEvalError, suggest
-from flash_eval_pipeline.gateway.engine import Scope, answer_calls, check_ready
-from flash_eval_pipeline.gateway.pricing import price_schedule
-from flash_eval_pipeline.parity.lock import read_lock
-from flash_eval_pipeline.parity.locking import unamended
+from flash_eval_pipeline.llm.engine import Scope, answer_calls, check_ready
+from flash_eval_pipeline.llm.pricing import price_schedule
+from flash_eval_pipeline.parity.amendments import unamended
+from flash_eval_pipeline.parity.lock_file import read_lock
 from flash_eval_pipeline.parity.prompts import prompt_fields
 from flash_eval_pipeline.parity.rules import rules_of
-from flash_eval_pipeline.parity.setup import Drawing, Setup, prepare
+from flash_eval_pipeline.parity.setup import DrawOptions, Setup, prepare
 from flash_eval_pipeline.parity.slices import slice_members
 from flash_eval_pipeline.parity.verdict import warnings
 from flash_eval_pipeline.reporting import formats
@@ -62,7 +62,7 @@ def _operation(contract: Contract, name: str, golden: Path | None) -> Iterator[R
     prompt_fields(name, rules)
     if any(model.prompt in starter_prompts() for model in rules.models.values()):
         yield Remark("warning", name, "It still uses a starter prompt. Replace that with production's own.")
-    setup = prepare(contract, lock, name, Drawing(clock.today(), golden))
+    setup = prepare(contract, lock, name, DrawOptions(clock.today(), golden))
     recorded = [call for call in setup.calls if not call.messages]
     check_ready(contract, _scope(name), recorded)
     manifest, size = setup.golden.manifest, len(setup.golden.samples)

@@ -45,14 +45,14 @@ def compare(
 
     from flash_eval_pipeline.cli.experiment_runs import print_plan, run_experiment, show_summary
     from flash_eval_pipeline.pairwise.recordings import export_recordings
-    from flash_eval_pipeline.pairwise.requests import Request
-    from flash_eval_pipeline.pairwise.stages import Stages
+    from flash_eval_pipeline.pairwise.requests import ExperimentRequest
+    from flash_eval_pipeline.pairwise.stages import ExperimentStages
 
     if plan:
-        return print_plan(contract, Request(experiment, surface, tuple(keys), sample_size), as_json)
+        return print_plan(contract, ExperimentRequest(experiment, surface, tuple(keys), sample_size), as_json)
     summary = run_experiment(contract, experiment, surface, keys, sample_size)
     show_summary(contract, summary, as_json)
-    for path in export_recordings(Stages(contract, experiment), export) if export else ():
+    for path in export_recordings(ExperimentStages(contract, experiment), export) if export else ():
         tell(f"Wrote {path}")
     raise typer.Exit(0 if summary.is_complete else Exit.UNDECIDED)
 

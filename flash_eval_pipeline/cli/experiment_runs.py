@@ -8,8 +8,8 @@ from flash_eval_pipeline.cli.terminal import nearby, print_table
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.pairwise import views, wording
 from flash_eval_pipeline.pairwise.report import Files
-from flash_eval_pipeline.pairwise.requests import Request, changed_models, resolve
-from flash_eval_pipeline.pairwise.stages import Stages
+from flash_eval_pipeline.pairwise.requests import ExperimentRequest, changed_models, resolve
+from flash_eval_pipeline.pairwise.stages import ExperimentStages
 from flash_eval_pipeline.pairwise.summary import Summary
 from flash_eval_pipeline.pairwise.tables import JUDGE_CALLS
 from flash_eval_pipeline.reporting import formats
@@ -24,8 +24,11 @@ def run_experiment(
     inputs: Path | None = None,
 ) -> Summary:
     """Start, resume or refresh an experiment. `inputs` replaces the surface's, and is used whole by default."""
-    request, stages = Request(experiment, surface, tuple(models), sample_size, inputs), Stages(contract, experiment)
-    if request == Request(experiment) and stages.partition.has(JUDGE_CALLS):
+    request, stages = (
+        ExperimentRequest(experiment, surface, tuple(models), sample_size, inputs),
+        ExperimentStages(contract, experiment),
+    )
+    if request == ExperimentRequest(experiment) and stages.partition.has(JUDGE_CALLS):
         for change in changed_models(contract, stages.frozen.design):
             tell(f"No call is made, since {change}. These are the stored results.")
             return refresh_experiment(contract, experiment)
@@ -35,10 +38,10 @@ def run_experiment(
 
 def refresh_experiment(contract: Contract, experiment: str) -> Summary:
     """Write the comparisons and reports again from stored results, after ratings."""
-    return _materialize(Stages(contract, experiment), results_only=True)
+    return _materialize(ExperimentStages(contract, experiment), results_only=True)
 
 
-def _materialize(stages: Stages, results_only: bool) -> Summary:
+def _materialize(stages: ExperimentStages, results_only: bool) -> Summary:
     from flash_eval_pipeline.defs.assembly import assemble
     from flash_eval_pipeline.defs.instance import open_instance
     from flash_eval_pipeline.defs.launch import launch
@@ -73,9 +76,9 @@ def show_summary(contract: Contract, summary: Summary, as_json: bool) -> None:
     return None
 
 
-def print_plan(contract: Contract, request: Request, as_json: bool) -> None:
+def print_plan(contract: Contract, request: ExperimentRequest, as_json: bool) -> None:
     frozen = resolve(contract, request)
-    arms, judge = Stages(contract, request.experiment).caller(frozen).plan()
+    arms, judge = ExperimentStages(contract, request.experiment).caller(frozen).plan()
     plans = [*(("contestant", plan) for plan in arms), *(("judge", plan) for plan in judge)]
     costs = [plan.estimated_cost_usd for _, plan in plans if plan.estimated_cost_usd is not None]
     total, to_make = sum(costs) if len(costs) == len(plans) else None, sum(plan.to_make for _, plan in plans)

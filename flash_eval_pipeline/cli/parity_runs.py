@@ -11,14 +11,14 @@ from flash_eval_pipeline.cli.terminal import nearby, print_table
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError, suggest
+from flash_eval_pipeline.parity.amendments import admit
 from flash_eval_pipeline.parity.drift import drift_of
-from flash_eval_pipeline.parity.locking import admit
+from flash_eval_pipeline.parity.records.details import DecisionRecord, alerts, stored_record, stored_records
 from flash_eval_pipeline.parity.records.documents import html_path, report_path
-from flash_eval_pipeline.parity.records.dossier import Filed, alerts, filed_record, filed_records
 from flash_eval_pipeline.parity.records.summary import figures, result_entries
 from flash_eval_pipeline.parity.rehearsal import rehearse_baseline
 from flash_eval_pipeline.parity.results import Results
-from flash_eval_pipeline.parity.setup import Drawing, Setup
+from flash_eval_pipeline.parity.setup import DrawOptions, Setup
 from flash_eval_pipeline.parity.spending import Permission, check_calls, interrupted_yesterday, mark_started
 from flash_eval_pipeline.parity.tables import DECISION_RECORDS, Partition
 from flash_eval_pipeline.reporting import formats
@@ -47,8 +47,8 @@ def chosen_date(contract: Contract, operations: Sequence[str], given: date | Non
     return day
 
 
-def chosen_records(contract: Contract, day: date | None, operations: Sequence[str] | None) -> list[Filed]:
-    records = {each.results.partition.operation: each for each in filed_records(contract.output_dir, day)}
+def chosen_records(contract: Contract, day: date | None, operations: Sequence[str] | None) -> list[DecisionRecord]:
+    records = {each.results.partition.operation: each for each in stored_records(contract.output_dir, day)}
     for name in operations or ():
         if name not in records:
             raise FlashEvalError(f"This run has no finished record for '{name}'. {suggest(name, records)}")
@@ -57,14 +57,14 @@ def chosen_records(contract: Contract, day: date | None, operations: Sequence[st
 
 def run_parity(
     contract: Contract, operations: Sequence[str], day: date, golden: Path | None, permission: Permission
-) -> list[Filed]:
+) -> list[DecisionRecord]:
     """Check every operation before the first one pays for anything, then materialize each."""
     partitions = {name: Partition(contract.output_dir, day, name) for name in operations}
 
     def check(setup: Setup) -> None:
         check_calls(contract, partitions[setup.operation], setup.calls, permission)
 
-    admit(contract, operations, Drawing(day, golden), check)
+    admit(contract, operations, DrawOptions(day, golden), check)
     for partition in partitions.values():
         mark_started(partition, permission)
     reuse = permission.reuse.isoformat() if permission.reuse else None
@@ -72,14 +72,14 @@ def run_parity(
     return _materialize(contract, list(partitions.values()), calls)
 
 
-def refresh_records(contract: Contract, partitions: Sequence[Partition]) -> list[Filed]:
+def refresh_records(contract: Contract, partitions: Sequence[Partition]) -> list[DecisionRecord]:
     """Write records again from stored results, after labels, corrected tags or an approval."""
     return _materialize(contract, partitions, {}, only=[DECISION_RECORDS.name])
 
 
 def _materialize(
     contract: Contract, partitions: Sequence[Partition], config: dict[str, Any], only: list[str] | None = None
-) -> list[Filed]:
+) -> list[DecisionRecord]:
     from flash_eval_pipeline.defs.assembly import assemble
     from flash_eval_pipeline.defs.instance import open_instance
     from flash_eval_pipeline.defs.launch import launch
@@ -92,10 +92,10 @@ def _materialize(
             reports = {DECISION_RECORDS.name: {"refresh_reports": partition == partitions[-1]}}
             key = partition_key(partition.operation, partition.run_date)
             launch(definitions, instance, PARITY_JOB, key, config | reports, only)
-    return [filed_record(Results(partition)) for partition in partitions]
+    return [stored_record(Results(partition)) for partition in partitions]
 
 
-def show_results(records: Sequence[Filed], as_json: bool) -> None:
+def show_results(records: Sequence[DecisionRecord], as_json: bool) -> None:
     for record in records:
         _tell_drift(record.results.partition)
     for warning in dict.fromkeys(warning for record in records for warning in _warnings(record)):
@@ -116,7 +116,7 @@ def show_results(records: Sequence[Filed], as_json: bool) -> None:
                 formats.percent(finding.tally.flagged_share),
                 formats.signed(finding.tally.mean_delta),
                 formats.percent(finding.saving_share),
-                nearby(record.results.partition.output / record.dossier.path),
+                nearby(record.results.partition.output / record.details.path),
             )
             for record in records
             for finding in record.results.findings
@@ -132,10 +132,10 @@ def _tell_drift(partition: Partition) -> None:
                 tell(f"Drift: {partition.operation} since {drift.since}: {change}")
 
 
-def _warnings(record: Filed) -> list[str]:
+def _warnings(record: DecisionRecord) -> list[str]:
     operation, findings = record.results.partition.operation, record.results.findings
     return [
-        *(f"{operation}: {warning}" for warning in alerts(record) + record.dossier.warnings),
+        *(f"{operation}: {warning}" for warning in alerts(record) + record.details.warnings),
         *(f"{operation}, {each.challenger.key}: {warning}" for each in findings for warning in each.warnings),
         *(
             f"{operation}, {side.key}: {formats.count(calls, 'call')} unanswered: {reason}"
@@ -154,7 +154,7 @@ def try_baseline(
     permission: Permission,
     as_json: bool,
 ) -> None:
-    tried = rehearse_baseline(contract, operations, Drawing(day, golden), permission)
+    tried = rehearse_baseline(contract, operations, DrawOptions(day, golden), permission)
     for each in tried:
         for reason, calls in (each.diagnostics.unanswered | each.diagnostics.unusable).items():
             tell(f"Warning: {each.operation}, {formats.count(calls, 'call')}: {reason}")

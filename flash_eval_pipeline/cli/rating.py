@@ -22,12 +22,12 @@ def rate(
     open_browser: bool,
 ) -> None:
     from flash_eval_pipeline.cli.experiment_runs import refresh_experiment, show_summary
-    from flash_eval_pipeline.pairwise.stages import Stages
+    from flash_eval_pipeline.pairwise.stages import ExperimentStages
     from flash_eval_pipeline.reporting.formats import count
     from flash_eval_pipeline.review.rating import rating_app
     from flash_eval_pipeline.review.server import serve
 
-    ratings = Stages(contract, experiment).ratings()
+    ratings = ExperimentStages(contract, experiment).ratings()
     if export:
         pairs = count(ratings.export_sheet(export, sample_size), "pair")
         return tell(f"Wrote {pairs} to {export}. From the top down, write a, b or tie in the column 'preferred'.")

@@ -60,15 +60,15 @@ def review(
         rate(contract, experiment, reviewer, by is not None, sample_size, export, import_from, port, not no_browser)
         return
 
-    from flash_eval_pipeline.cli import review_sitting
+    from flash_eval_pipeline.cli import labelling
     from flash_eval_pipeline.cli.parity_runs import chosen_operations
     from flash_eval_pipeline.review.desk import open_desk
 
     desk = open_desk(contract, chosen_operations(contract, operations), reviewer, run_date)
     if export:
-        review_sitting.export_labels(desk, export)
+        labelling.export_labels(desk, export)
     elif import_from:
-        review_sitting.import_labels(desk, import_from)
+        labelling.import_labels(desk, import_from)
     elif not as_json:
-        review_sitting.open_page(desk, port, not no_browser)
-    review_sitting.show_validations(desk, as_json)
+        labelling.open_page(desk, port, not no_browser)
+    labelling.show_validations(desk, as_json)

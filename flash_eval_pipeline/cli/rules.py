@@ -41,15 +41,15 @@ def freeze(
 ) -> None:
     """Draw the golden sets and show them for review. Nothing is locked or called."""
     from flash_eval_pipeline.cli.parity_runs import chosen_operations
+    from flash_eval_pipeline.parity.amendments import freeze_for_review
     from flash_eval_pipeline.parity.golden.frozen import file_name
     from flash_eval_pipeline.parity.golden.profile import describe
-    from flash_eval_pipeline.parity.locking import freeze_for_review
     from flash_eval_pipeline.parity.people.signoff import note_review
-    from flash_eval_pipeline.parity.setup import Drawing
+    from flash_eval_pipeline.parity.setup import DrawOptions
 
     contract = open_contract(contract_file)
     setups = freeze_for_review(
-        contract, chosen_operations(contract, operations), Drawing(clock.today(), golden, redraw)
+        contract, chosen_operations(contract, operations), DrawOptions(clock.today(), golden, redraw)
     )
     profiles = [
         {"operation": setup.operation, "file": contract.path(file_name(setup.operation, setup.golden))}
@@ -101,17 +101,17 @@ def suggest(
 
     from flash_eval_pipeline.cli.parity_runs import chosen_operations
     from flash_eval_pipeline.parity.aliases import suggest_aliases
+    from flash_eval_pipeline.parity.amendments import freeze_for_review
     from flash_eval_pipeline.parity.golden.profile import stored_reading
-    from flash_eval_pipeline.parity.locking import freeze_for_review
-    from flash_eval_pipeline.parity.scoring.scorer import Scorer
-    from flash_eval_pipeline.parity.setup import Drawing
+    from flash_eval_pipeline.parity.setup import DrawOptions
+    from flash_eval_pipeline.scorers.scorer import Scorer
 
     contract = open_contract(contract_file)
     names = [name for name in chosen_operations(contract, operations) if contract.operations[name].scorer == "entities"]
     if not names:
         raise FlashEvalError("Aliases apply to operations with `scorer: entities`, and there is none.")
     found = []
-    for setup in freeze_for_review(contract, names, Drawing(clock.today(), golden)):
+    for setup in freeze_for_review(contract, names, DrawOptions(clock.today(), golden)):
         scorer = Scorer(setup.rules.scoring)
         entities = (item for sample in setup.golden.samples for item in stored_reading(sample, scorer).items)
         found += suggest_aliases(entities, scorer.rules.aliases)
@@ -138,15 +138,15 @@ def lock(
 ) -> None:
     """Fix the rules and golden sets in contract.lock, or amend them."""
     from flash_eval_pipeline.cli.parity_runs import chosen_operations
-    from flash_eval_pipeline.parity import locking
-    from flash_eval_pipeline.parity.lock import lock_path, read_lock
-    from flash_eval_pipeline.parity.setup import Drawing
+    from flash_eval_pipeline.parity import amendments
+    from flash_eval_pipeline.parity.lock_file import lock_path, read_lock
+    from flash_eval_pipeline.parity.setup import DrawOptions
 
     contract = open_contract(contract_file, output)
-    names, drawing = chosen_operations(contract, operations), Drawing(clock.today(), golden, redraw)
+    names, options = chosen_operations(contract, operations), DrawOptions(clock.today(), golden, redraw)
     if amend is None:
-        locking.admit(contract, names, drawing, lambda setup: setup.calls)
-    changed = [] if amend is None else locking.amend(contract, names, drawing, amend)
+        amendments.admit(contract, names, options, lambda setup: setup.calls)
+    changed = [] if amend is None else amendments.amend(contract, names, options, amend)
     hashes = {name: locked.golden.hash for name, locked in read_lock(contract).operations.items() if name in names}
     if as_json:
         return print_json({"lock": lock_path(contract), "golden_sets": hashes, "amended": changed})

@@ -8,7 +8,7 @@ from flash_eval_pipeline.cli.shell import print_json, tell
 from flash_eval_pipeline.cli.terminal import nearby, print_table
 from flash_eval_pipeline.cli.training_runs import training_grid
 from flash_eval_pipeline.core.contract import Contract
-from flash_eval_pipeline.defs.training import lessons_until
+from flash_eval_pipeline.defs.training import tasks_until
 from flash_eval_pipeline.pairwise import views, wording
 from flash_eval_pipeline.pairwise.judge import other_side
 from flash_eval_pipeline.pairwise.report import Files
@@ -20,28 +20,28 @@ from flash_eval_pipeline.reporting.formats import number, percent, percent_range
 from flash_eval_pipeline.reporting.html import render_page
 from flash_eval_pipeline.reporting.markdown import render_markdown
 from flash_eval_pipeline.storage.atomic import write_text
+from flash_eval_pipeline.training.evaluation import HeldOutEvaluation, Step, described, plan_evaluation
 from flash_eval_pipeline.training.gap import Share
-from flash_eval_pipeline.training.showdown import Showdown, Step, described, plan_showdown
 
 _PACKAGE = "flash_eval_pipeline.training"
 
 
-def run_showdown(contract: Contract, surface: str | None, size: int, as_json: bool) -> bool:
+def run_evaluation(contract: Contract, surface: str | None, size: int, as_json: bool) -> bool:
     """Whether the experiment is complete."""
-    showdown = plan_showdown(contract, lessons_until(contract, "dpo"), surface, size)
+    evaluation = plan_evaluation(contract, tasks_until(contract, "dpo"), surface, size)
     summary = run_experiment(
-        contract, showdown.experiment, showdown.surface, showdown.arms, inputs=showdown.write_inputs()
+        contract, evaluation.experiment, evaluation.surface, evaluation.arms, inputs=evaluation.write_inputs()
     )
-    verdicts = _against_ceiling(showdown, summary)
+    verdicts = _against_ceiling(evaluation, summary)
     rates = {arm: win_rate(list(own.values())) for arm, own in verdicts.items()}
-    steps = showdown.steps({arm: {id: POINTS[each] for id, each in own.items()} for arm, own in verdicts.items()})
-    grids = [_arms_grid(showdown, summary, rates), _steps_grid(steps), training_grid(showdown.trained.values())]
-    notes = [*showdown.notes(), *wording.warnings(summary)]
+    steps = evaluation.steps({arm: {id: POINTS[each] for id, each in own.items()} for arm, own in verdicts.items()})
+    grids = [_arms_grid(evaluation, summary, rates), _steps_grid(steps), training_grid(evaluation.trained.values())]
+    notes = [*evaluation.notes(), *wording.warnings(summary)]
 
     files = Files.of(contract.output_dir, summary.design)
     markdown, page = (files.html.with_name(f"training.{suffix}") for suffix in ("md", "html"))
-    players = {key: described(contract.model(key)) for key in (*showdown.arms, showdown.judge)}
-    values = {"showdown": showdown, "design": summary.design, "grids": grids, "notes": notes, "players": players}
+    players = {key: described(contract.model(key)) for key in (*evaluation.arms, evaluation.judge)}
+    values = {"evaluation": evaluation, "design": summary.design, "grids": grids, "notes": notes, "players": players}
     values |= {"judge_cost_usd": summary.judge.total_usd}
     write_text(markdown, render_markdown(_PACKAGE, "comparison.md.j2", **values))
     write_text(page, render_page(_PACKAGE, "comparison.html.j2", **values))
@@ -50,7 +50,7 @@ def run_showdown(contract: Contract, surface: str | None, size: int, as_json: bo
         tell(f"Note: {note}")
     if as_json:
         paths = {"report": markdown, "report_html": page, "csv": files.csv}
-        print_json(_as_json(showdown, summary, rates, steps) | {"warnings": notes} | paths)
+        print_json(_as_json(evaluation, summary, rates, steps) | {"warnings": notes} | paths)
     else:
         for grid in grids:
             print_table(grid.columns, grid.rows, grid.title)
@@ -58,9 +58,9 @@ def run_showdown(contract: Contract, surface: str | None, size: int, as_json: bo
     return summary.is_complete
 
 
-def _against_ceiling(showdown: Showdown, summary: Summary) -> dict[str, dict[str, Preference]]:
+def _against_ceiling(evaluation: HeldOutEvaluation, summary: Summary) -> dict[str, dict[str, Preference]]:
     """Each arm's verdicts by prompt, turned so that b is the arm: the ceiling comes last in the experiment."""
-    *arms, ceiling = showdown.arms
+    *arms, ceiling = evaluation.arms
     verdicts: dict[str, dict[str, Preference]] = {arm: {} for arm in arms}
     for each in summary.pairs:
         if each.pair.b.model == ceiling and each.judge_preferred:
@@ -68,7 +68,7 @@ def _against_ceiling(showdown: Showdown, summary: Summary) -> dict[str, dict[str
     return verdicts
 
 
-def _arms_grid(showdown: Showdown, summary: Summary, rates: dict[str, Rate | None]) -> Grid:
+def _arms_grid(evaluation: HeldOutEvaluation, summary: Summary, rates: dict[str, Rate | None]) -> Grid:
     places = {each["model"]: each["rank"] for each in views.as_json(summary)["ranking"]}
     rows = [
         [
@@ -78,7 +78,7 @@ def _arms_grid(showdown: Showdown, summary: Summary, rates: dict[str, Rate | Non
             usd(summary.arms[arm].spending.per_thousand_usd),
             number(summary.arms[arm].spending.latency_ms(50), 0),
         ]
-        for arm in dict.fromkeys([*places, *showdown.arms])
+        for arm in dict.fromkeys([*places, *evaluation.arms])
     ]
     columns = ["Model", "Beats an average model", "Win rate against the ceiling", "Per 1,000 answers", "p50 ms"]
     return Grid("Ranking (95% intervals)", columns, rows)
@@ -96,13 +96,13 @@ def _shown(share: Share) -> str:
 
 
 def _as_json(
-    showdown: Showdown, summary: Summary, rates: dict[str, Rate | None], steps: Sequence[Step]
+    evaluation: HeldOutEvaluation, summary: Summary, rates: dict[str, Rate | None], steps: Sequence[Step]
 ) -> dict[str, Any]:
     experiment = views.as_json(summary)
     shared = ("experiment_id", "surface", "pairs", "judged", "judge_failures", "ranking", "judge")
     return {name: experiment[name] for name in shared} | {
-        "prompts": len(showdown.prompts),
-        "ceiling": showdown.arms[-1],
+        "prompts": len(evaluation.prompts),
+        "ceiling": evaluation.arms[-1],
         "models": {
             arm: figures
             | {"win_rate_against_ceiling": rate and rate.value, "win_rate_interval": rate and rate.interval}

@@ -16,7 +16,7 @@ from flash_eval_pipeline.defs.launch import launch
 from flash_eval_pipeline.pairwise.views import Grid
 from flash_eval_pipeline.reporting.formats import count, number
 from flash_eval_pipeline.training.export import CARD, READABLE_CARD, Card, copy_export, export_folder
-from flash_eval_pipeline.training.lessons import Manifest
+from flash_eval_pipeline.training.tasks import AdapterManifest
 
 
 def run_export(contract: Contract, out: Path | None, as_json: bool) -> None:
@@ -47,10 +47,10 @@ def run_training(contract: Contract, last: Stage, as_json: bool) -> None:
         tell(f"Using the export {short(card.data_hash)}. `flash-eval train export` takes in newer feedback.")
     else:
         _materialize(contract, [training.DATA_ASSET])
-    lessons = training.lessons_until(contract, last)
-    training.check_trainable(lessons)
-    _materialize(contract, list({training.MODEL_ASSETS[lesson.stage] for lesson in lessons}))
-    trained = [(manifest, lesson.folder) for lesson in lessons if (manifest := lesson.finished())]
+    tasks = training.tasks_until(contract, last)
+    training.check_trainable(tasks)
+    _materialize(contract, list({training.MODEL_ASSETS[task.stage] for task in tasks}))
+    trained = [(manifest, task.folder) for task in tasks if (manifest := task.finished())]
     for manifest, _ in trained:
         for reason, examples in manifest.left_out.items():
             tell(f"{manifest.arm}: {count(examples, 'example')} left out ({reason}).")
@@ -58,11 +58,11 @@ def run_training(contract: Contract, last: Stage, as_json: bool) -> None:
         return print_json({"models": [manifest.model_dump() | {"path": folder} for manifest, folder in trained]})
     grid = training_grid(manifest for manifest, _ in trained)
     print_table(grid.columns, grid.rows)
-    print(f"Adapters: {nearby(lessons[0].folder.parent)}")
+    print(f"Adapters: {nearby(tasks[0].folder.parent)}")
     return None
 
 
-def training_grid(manifests: Iterable[Manifest]) -> Grid:
+def training_grid(manifests: Iterable[AdapterManifest]) -> Grid:
     def change(before: float | None, after: float | None) -> str:
         return "unknown" if before is None else f"{number(before, 3)} to {number(after, 3)}"
 

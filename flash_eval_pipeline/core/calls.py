@@ -66,4 +66,4 @@ class NoAnswer:
     reason: str  # one line with cause and remedy, alike for alike causes so that reports can count them
 
 
-Reply = Answer | NoAnswer
+CallResult = Answer | NoAnswer

@@ -9,7 +9,7 @@ import dagster as dg
 
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.hashing import fingerprint
-from flash_eval_pipeline.parity.lock import read_lock
+from flash_eval_pipeline.parity.lock_file import read_lock
 from flash_eval_pipeline.parity.people.validation import label_ledger
 from flash_eval_pipeline.parity.rules import Rules, rules_of
 from flash_eval_pipeline.storage.files import file_hash

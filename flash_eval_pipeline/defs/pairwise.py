@@ -13,8 +13,8 @@ from flash_eval_pipeline.defs.resources import CALLS_POOL, Project
 from flash_eval_pipeline.defs.tracing import trace_experiment
 from flash_eval_pipeline.pairwise import wording
 from flash_eval_pipeline.pairwise.report import Files
-from flash_eval_pipeline.pairwise.requests import Request
-from flash_eval_pipeline.pairwise.stages import Stages
+from flash_eval_pipeline.pairwise.requests import ExperimentRequest
+from flash_eval_pipeline.pairwise.stages import ExperimentStages
 from flash_eval_pipeline.pairwise.tables import (
     EVAL_COMPARISONS,
     EXPERIMENT_ANSWERS,
@@ -50,7 +50,9 @@ def experiment_definitions() -> dg.Definitions:
         context: dg.AssetExecutionContext, project: Project, config: ExperimentConfig
     ) -> dg.MaterializeResult[None]:
         with _stages(context, project) as stages:
-            stages.freeze(Request(stages.experiment, config.surface, tuple(config.models), config.sample_size))
+            stages.freeze(
+                ExperimentRequest(stages.experiment, config.surface, tuple(config.models), config.sample_size)
+            )
             return _result(stages, EXPERIMENT_INPUTS, stages.partition.read(EXPERIMENT_INPUTS))
 
     @dg.multi_asset(specs=[_spec(EXPERIMENT_ANSWERS, EXPERIMENT_INPUTS)], pool=CALLS_POOL)
@@ -86,12 +88,14 @@ def _spec(table: Table[Any], *after: Table[Any]) -> dg.AssetSpec:
 
 
 @contextmanager
-def _stages(context: dg.AssetExecutionContext, project: Project) -> Iterator[Stages]:
+def _stages(context: dg.AssetExecutionContext, project: Project) -> Iterator[ExperimentStages]:
     with project.opened() as contract:
-        yield Stages(contract, context.partition_key, context.run.run_id)
+        yield ExperimentStages(contract, context.partition_key, context.run.run_id)
 
 
-def _result(stages: Stages, table: Table[Any], stored: Stored[Any], **shown: Any) -> dg.MaterializeResult[None]:
+def _result(
+    stages: ExperimentStages, table: Table[Any], stored: Stored[Any], **shown: Any
+) -> dg.MaterializeResult[None]:
     return dg.MaterializeResult(
         asset_key=table.name,
         metadata=shown | stored_metadata(stored, stages.partition.path(table)),

@@ -13,9 +13,9 @@ from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.defs.lineage import observe_inputs
 from flash_eval_pipeline.defs.partitions import partition_of
 from flash_eval_pipeline.defs.resources import Project
-from flash_eval_pipeline.parity.lock import read_lock
-from flash_eval_pipeline.parity.locking import admit
-from flash_eval_pipeline.parity.setup import Drawing
+from flash_eval_pipeline.parity.amendments import admit
+from flash_eval_pipeline.parity.lock_file import read_lock
+from flash_eval_pipeline.parity.setup import DrawOptions
 from flash_eval_pipeline.parity.spending import Permission, check_calls
 from flash_eval_pipeline.parity.stages import Stages
 from flash_eval_pipeline.parity.tables import MODEL_OUTPUTS, Partition
@@ -64,6 +64,6 @@ def guard_run_date(context: dg.AssetExecutionContext, stages: Stages) -> None:
         admit(
             contract,
             [partition.operation],
-            Drawing(partition.run_date),
+            DrawOptions(partition.run_date),
             lambda setup: check_calls(contract, partition, setup.calls, permission),
         )

@@ -9,7 +9,7 @@ from flash_eval_pipeline.parity.tables import Partition
 def trace_parity(contract: Contract, partition: Partition) -> None:
     if contract.langfuse:
         from flash_eval_pipeline.defs.tracing_items import of_parity
-        from flash_eval_pipeline.gateway.tracing.sender import send_new
+        from flash_eval_pipeline.llm.tracing.sender import send_new
 
         send_new(contract, f"operation={partition.operation}", of_parity(contract, partition))
 
@@ -17,7 +17,7 @@ def trace_parity(contract: Contract, partition: Partition) -> None:
 def trace_experiment(contract: Contract, experiment: str) -> None:
     if contract.langfuse:
         from flash_eval_pipeline.defs.tracing_items import of_experiment
-        from flash_eval_pipeline.gateway.tracing.sender import send_new
+        from flash_eval_pipeline.llm.tracing.sender import send_new
 
         send_new(contract, f"experiment={experiment}", of_experiment(contract, experiment))
 
@@ -26,7 +26,7 @@ def trace_traffic(contract: Contract, repeated_ids: Iterable[str]) -> None:
     """What the gateways could not send, and which answers were repeats, which only the whole log can tell."""
     if contract.langfuse:
         from flash_eval_pipeline.defs.tracing_items import of_traffic
-        from flash_eval_pipeline.gateway.tracing.live import SCOPE
-        from flash_eval_pipeline.gateway.tracing.sender import send_new
+        from flash_eval_pipeline.llm.tracing.live import SCOPE
+        from flash_eval_pipeline.llm.tracing.sender import send_new
 
         send_new(contract, SCOPE, of_traffic(contract, repeated_ids))

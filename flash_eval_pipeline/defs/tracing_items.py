@@ -8,8 +8,8 @@ from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.calls import Usage
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.hashing import trace_id
-from flash_eval_pipeline.gateway.tracing import live
-from flash_eval_pipeline.gateway.tracing.items import Generation, Item, Score
+from flash_eval_pipeline.llm.tracing import live
+from flash_eval_pipeline.llm.tracing.items import Generation, Item, TraceScore
 from flash_eval_pipeline.pairwise import tables as pairwise
 from flash_eval_pipeline.parity.results import Results
 from flash_eval_pipeline.parity.tables import Output, Partition
@@ -45,7 +45,7 @@ def of_parity(contract: Contract, partition: Partition) -> Iterator[Item]:
 
 
 def of_experiment(contract: Contract, experiment: str) -> Iterator[Item]:
-    stored = pairwise.Partition(contract.output_dir, experiment)
+    stored = pairwise.ExperimentPartition(contract.output_dir, experiment)
     comparisons = stored.read(pairwise.EVAL_COMPARISONS).rows
     inputs = {row.input_id: row for row in stored.read(pairwise.EXPERIMENT_INPUTS).rows}
 
@@ -80,7 +80,7 @@ def of_traffic(contract: Contract, repeated_ids: Iterable[str]) -> Iterator[Item
                 yield live.generation_of(each)
             yield from live.scores_of(each)
             if each.trace_id in repeated:
-                yield Score(trace_id=each.trace_id, name="repeated", value=1, environment=live.ENVIRONMENT)
+                yield TraceScore(trace_id=each.trace_id, name="repeated", value=1, environment=live.ENVIRONMENT)
 
 
 def _call(contract: Contract, row: Output | pairwise.ModelReply, *, paid: bool) -> dict[str, Any]:
@@ -100,6 +100,8 @@ def _call(contract: Contract, row: Output | pairwise.ModelReply, *, paid: bool) 
     }
 
 
-def _score(trace: str, name: str, value: float | None, by: str, comment: str | None = None) -> Iterator[Score]:
+def _score(trace: str, name: str, value: float | None, by: str, comment: str | None = None) -> Iterator[TraceScore]:
     if value is not None:
-        yield Score(trace_id=trace, name=name, value=value, environment=OFFLINE_ENVIRONMENT, by=by, comment=comment)
+        yield TraceScore(
+            trace_id=trace, name=name, value=value, environment=OFFLINE_ENVIRONMENT, by=by, comment=comment
+        )

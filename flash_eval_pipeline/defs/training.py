@@ -11,10 +11,10 @@ from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.defs.resources import Project
 from flash_eval_pipeline.defs.training_inputs import golden_samples, read_feedback
-from flash_eval_pipeline.gateway.local_models import require_extra
+from flash_eval_pipeline.llm.local_models import require_extra
 from flash_eval_pipeline.pairwise.tables import EVAL_COMPARISONS
 from flash_eval_pipeline.training.export import READABLE_CARD, build_export, export_folder, write_export
-from flash_eval_pipeline.training.lessons import Lesson, Manifest, read_lessons
+from flash_eval_pipeline.training.tasks import AdapterManifest, TrainingTask, read_tasks
 
 TRAINING_JOB = "training"
 DATA_ASSET = "training_data"
@@ -50,46 +50,46 @@ def training_definitions(contract: Contract) -> dg.Definitions:
     return dg.Definitions(assets=assets, jobs=[job])
 
 
-def lessons_until(contract: Contract, last: Stage) -> list[Lesson]:
-    return read_lessons(contract, golden_samples(contract), STAGES[: STAGES.index(last) + 1])
+def tasks_until(contract: Contract, last: Stage) -> list[TrainingTask]:
+    return read_tasks(contract, golden_samples(contract), STAGES[: STAGES.index(last) + 1])
 
 
-def check_trainable(lessons: Sequence[Lesson]) -> None:
+def check_trainable(tasks: Sequence[TrainingTask]) -> None:
     """Raise whatever would stop any of them, before the first begins. The quickest checks come first."""
-    if not (waiting := [lesson for lesson in lessons if not lesson.finished()]):
+    if not (waiting := [task for task in tasks if not task.finished()]):
         return
-    for lesson in waiting:
-        lesson.require(len(lesson.examples), lesson.left_out)
+    for task in waiting:
+        task.require(len(task.examples), task.left_out)
     require_extra("Training")
 
     from flash_eval_pipeline.training.trainers import prepare
 
-    for lesson in waiting:
-        prepare(lesson)
+    for task in waiting:
+        prepare(task)
 
 
 def _trained(project: Project, stage: Stage) -> dg.MaterializeResult[None]:
     with project.opened() as contract:
-        lessons = [lesson for lesson in lessons_until(contract, stage) if lesson.stage == stage]
-        for start in (lesson.starts_from for lesson in lessons):
+        tasks = [task for task in tasks_until(contract, stage) if task.stage == stage]
+        for start in (task.starts_from for task in tasks):
             if start and not start.finished():
                 raise FlashEvalError(f"{start.arm} is not trained on this data yet. Run `flash-eval train sft`.")
-        check_trainable(lessons)
-        manifests = [lesson.finished() or _train(lesson) for lesson in lessons]
+        check_trainable(tasks)
+        manifests = [task.finished() or _train(task) for task in tasks]
     others = {manifest.arm: dg.MetadataValue.json(manifest.model_dump()) for manifest in manifests[1:]}
     return dg.MaterializeResult(
-        metadata=others | _metadata(manifests[0]) | {"path": dg.MetadataValue.path(lessons[0].folder)},
+        metadata=others | _metadata(manifests[0]) | {"path": dg.MetadataValue.path(tasks[0].folder)},
         data_version=dg.DataVersion(fingerprint([manifest.recipe_hash for manifest in manifests])),
     )
 
 
-def _train(lesson: Lesson) -> Manifest:
+def _train(task: TrainingTask) -> AdapterManifest:
     from flash_eval_pipeline.training.trainers import prepare, train
 
-    return train(prepare(lesson))
+    return train(prepare(task))
 
 
-def _metadata(manifest: Manifest) -> dict[str, Any]:
+def _metadata(manifest: AdapterManifest) -> dict[str, Any]:
     heldout = {
         f"heldout_{name}_{when}": getattr(getattr(manifest, when), name)
         for name in ("loss", "margin", "accuracy")

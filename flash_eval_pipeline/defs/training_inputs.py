@@ -11,17 +11,17 @@ from flash_eval_pipeline.pairwise.tables import (
     EVAL_COMPARISONS,
     EXPERIMENT_ANSWERS,
     EXPERIMENT_INPUTS,
-    Partition,
+    ExperimentPartition,
     stored_experiments,
 )
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, Sample
-from flash_eval_pipeline.parity.lock import read_lock
+from flash_eval_pipeline.parity.lock_file import read_lock
 from flash_eval_pipeline.parity.prompts import build_calls
 from flash_eval_pipeline.parity.rules import rules_of
 from flash_eval_pipeline.storage.interactions import read_interactions
 from flash_eval_pipeline.storage.interactions.erasures import erasure_ledger, user_hash
+from flash_eval_pipeline.training.evaluation import is_evaluation
 from flash_eval_pipeline.training.leaks import Golden, Texts
-from flash_eval_pipeline.training.showdown import is_showdown
 from flash_eval_pipeline.training.signals import Compared, is_rated
 
 
@@ -70,9 +70,9 @@ def _comparisons(contract: Contract) -> Iterator[Compared]:
     erased_users = {erasure.user_hash for erasure in erasures}
     erased_calls = {trace_id for erasure in erasures for trace_id in erasure.trace_ids}
     for experiment in stored_experiments(contract.output_dir):
-        if is_showdown(experiment):
+        if is_evaluation(experiment):
             continue
-        partition = Partition(contract.output_dir, experiment)
+        partition = ExperimentPartition(contract.output_dir, experiment)
         inputs = {each.input_id: each for each in partition.read(EXPERIMENT_INPUTS).rows}
         answers = {each.trace_id: each for each in partition.read(EXPERIMENT_ANSWERS).rows}
         for row in partition.read(EVAL_COMPARISONS).rows:

@@ -11,7 +11,7 @@ import pandas as pd
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.feedback import intervals
 from flash_eval_pipeline.feedback.facts import Facts, Split
-from flash_eval_pipeline.feedback.intervals import Estimate
+from flash_eval_pipeline.feedback.intervals import MetricEstimate
 from flash_eval_pipeline.feedback.metrics import COST, LATENCIES, RATES
 from flash_eval_pipeline.feedback.tables import Effect
 from flash_eval_pipeline.reporting.formats import count
@@ -77,14 +77,14 @@ def phases(contract: Contract, facts: Facts) -> Iterator[Phase]:
         yield Phase(contract, experiment, facts.splits[split], frame[rows])
 
 
-def _estimates(frame: pd.DataFrame) -> dict[str, Estimate]:
+def _estimates(frame: pd.DataFrame) -> dict[str, MetricEstimate]:
     users = pd.factorize(frame["user_id"])[0]
     estimates = {
         metric: intervals.share(users, frame[event].to_numpy(float), frame[among].to_numpy(float).sum(axis=1))
         for metric, (event, among) in _SHARES.items()
     }
     if not frame["could_repeat"].any():
-        estimates["repetition_rate"] = Estimate(None)
+        estimates["repetition_rate"] = MetricEstimate(None)
     estimates[COST] = intervals.mean(users, frame["cost_usd"].to_numpy())
     for metric, level in LATENCIES.items():
         estimates[metric] = intervals.quantile(users, frame["latency_ms"].to_numpy(), level)

@@ -20,53 +20,53 @@ Users = NDArray[np.integer]  # each value's user, as a small number
 
 
 @dataclass(frozen=True)
-class Estimate:
+class MetricEstimate:
     value: float | None
     interval: Interval | None = None
 
 
-def share(users: Users, hits: Values, trials: Values) -> Estimate:
+def share(users: Users, hits: Values, trials: Values) -> MetricEstimate:
     ratio = _Ratio(users, hits, trials)
     if ratio.value is None or ratio.users < MIN_USERS:
-        return Estimate(ratio.value)
-    return Estimate(
+        return MetricEstimate(ratio.value)
+    return MetricEstimate(
         ratio.value, ratio.wilson(ratio.value, ratio.effective_size()) if ratio.value <= 1 else ratio.student()
     )
 
 
-def mean(users: Users, values: Values) -> Estimate:
+def mean(users: Users, values: Values) -> MetricEstimate:
     """Over the values that are known."""
     known = ~np.isnan(values)
     ratio = _Ratio(users[known], values[known], np.ones(known.sum()))
-    return Estimate(ratio.value, ratio.student() if ratio.users >= MIN_USERS else None)
+    return MetricEstimate(ratio.value, ratio.student() if ratio.users >= MIN_USERS else None)
 
 
-def quantile(users: Users, values: Values, level: float) -> Estimate:
+def quantile(users: Users, values: Values, level: float) -> MetricEstimate:
     """Over the values that are known."""
     users, values = users[~np.isnan(values)], values[~np.isnan(values)]
     if not values.size:
-        return Estimate(None)
+        return MetricEstimate(None)
     value = float(np.quantile(values, level))
     below, half = (
         _Ratio(users, (values <= cut).astype(float), np.ones(values.size)) for cut in (value, np.median(values))
     )
     if below.users < MIN_USERS:
-        return Estimate(value)
+        return MetricEstimate(value)
     # A sample that happens to lack the slowest users looks surer of its tail than it is. Its middle is not so fooled.
     size = min(below.effective_size(), half.effective_size())
     low, high = np.quantile(values, below.wilson(level, size))
-    return Estimate(value, (float(low), float(high)))
+    return MetricEstimate(value, (float(low), float(high)))
 
 
-def difference(arm: Estimate, control: Estimate) -> Estimate:
+def difference(arm: MetricEstimate, control: MetricEstimate) -> MetricEstimate:
     if arm.value is None or control.value is None:
-        return Estimate(None)
+        return MetricEstimate(None)
     gap = arm.value - control.value
     if not (arm.interval and control.interval):
-        return Estimate(gap)
+        return MetricEstimate(gap)
     down = math.hypot(arm.value - arm.interval[0], control.interval[1] - control.value)
     up = math.hypot(arm.interval[1] - arm.value, control.value - control.interval[0])
-    return Estimate(gap, (gap - down, gap + up))
+    return MetricEstimate(gap, (gap - down, gap + up))
 
 
 def split_p_value(users: list[int], shares: list[float]) -> float:

@@ -6,13 +6,13 @@ from functools import cached_property
 from typing import Any
 
 from flash_eval_pipeline.core import clock
-from flash_eval_pipeline.core.calls import Call, Message, NoAnswer, Reply
+from flash_eval_pipeline.core.calls import Call, CallResult, Message, NoAnswer
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import Unreadable
 from flash_eval_pipeline.core.prices import PricePeriod
-from flash_eval_pipeline.gateway.engine import ModelPlan, Scope, answer_calls, check_ready, plan_calls
-from flash_eval_pipeline.gateway.estimates import likely_usage
-from flash_eval_pipeline.gateway.pricing import price_schedule
+from flash_eval_pipeline.llm.engine import ModelPlan, Scope, answer_calls, check_ready, plan_calls
+from flash_eval_pipeline.llm.estimates import likely_usage
+from flash_eval_pipeline.llm.pricing import price_schedule
 from flash_eval_pipeline.pairwise.design import Design, Frozen, Pair
 from flash_eval_pipeline.pairwise.judge import question, read_verdict
 from flash_eval_pipeline.pairwise.tables import ORDERS, ArmAnswer, JudgeCall, Order
@@ -116,7 +116,7 @@ class Caller:
         replies = answer_calls(self._contract, self._judge_scope, calls)
         return [self._judge_row(showing, attempt, reply) for showing, reply in zip(showings, replies, strict=True)]
 
-    def _judge_row(self, showing: Showing, attempt: int, reply: Reply) -> JudgeCall:
+    def _judge_row(self, showing: Showing, attempt: int, reply: CallResult) -> JudgeCall:
         pair, order = showing
         row = JudgeCall(
             **self._columns(pair.input.input_id, self._design.judge.key, reply),
@@ -142,7 +142,7 @@ class Caller:
         keys, day = [*self._design.models, self._design.judge.key], self._design.created_at.date()
         return {key: found.periods[0] for key in keys if (found := price_schedule(self._contract.models[key], day))}
 
-    def _columns(self, input_id: str, model: str, reply: Reply) -> dict[str, Any]:
+    def _columns(self, input_id: str, model: str, reply: CallResult) -> dict[str, Any]:
         answer = None if isinstance(reply, NoAnswer) else reply
         usage, prices = answer.usage if answer else None, self._prices.get(model)
         return {

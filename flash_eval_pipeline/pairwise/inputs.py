@@ -22,13 +22,13 @@ _UNDATED = datetime.min.replace(tzinfo=UTC)
 
 
 @dataclass(frozen=True)
-class Draw:
+class DrawnInputs:
     inputs: list[Input]  # oldest first
     query: SourceQuery
     left_out: dict[str, int]  # by reason
 
 
-def latest_inputs(contract: Contract, surface: str, source: Source, count: int | None, until: date) -> Draw:
+def latest_inputs(contract: Contract, surface: str, source: Source, count: int | None, until: date) -> DrawnInputs:
     """Up to `count` of them, by their time. Among rows without one, the later in the file is the later."""
     fields = source.fields
     if "text" not in fields.model_fields_set:
@@ -51,7 +51,7 @@ def latest_inputs(contract: Contract, surface: str, source: Source, count: int |
         if count is not None and len(kept) > count:
             del kept[heapq.heappop(oldest_first)[-1]]
     inputs = [_input(input_id, kept[input_id], fields) for *_, input_id in sorted(oldest_first)]
-    return Draw(inputs, extraction.query, dict(left_out + extraction.skipped))
+    return DrawnInputs(inputs, extraction.query, dict(left_out + extraction.skipped))
 
 
 def _usable(rows: Iterator[Row], fields: FieldMap, left_out: Counter[str]) -> Iterator[tuple[str, Row]]:

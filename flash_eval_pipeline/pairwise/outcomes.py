@@ -12,7 +12,7 @@ from flash_eval_pipeline.pairwise.ratings import Votes, in_random_order
 from flash_eval_pipeline.pairwise.stats.votes import majority
 from flash_eval_pipeline.pairwise.tables import (
     ORDERS,
-    Comparison,
+    ComparisonRow,
     JudgeCall,
     JudgeScore,
     Order,
@@ -77,9 +77,9 @@ class Settled:
             randomly_drawn=self.randomly_drawn,
         )
 
-    def comparison(self, design: Design) -> Comparison:
+    def comparison(self, design: Design) -> ComparisonRow:
         pair = self.pair
-        return Comparison(
+        return ComparisonRow(
             id=pair.id,
             experiment_id=design.experiment,
             surface=design.surface,

@@ -6,13 +6,13 @@ from pathlib import Path
 from flash_eval_pipeline.core.calls import Answer, Call
 from flash_eval_pipeline.core.contract.models import Settings
 from flash_eval_pipeline.core.errors import FlashEvalError
-from flash_eval_pipeline.gateway.providers.recorded import write_recorded
+from flash_eval_pipeline.llm.providers.recorded import write_recorded
 from flash_eval_pipeline.pairwise.calls import judge_call_id, judge_step
-from flash_eval_pipeline.pairwise.stages import Stages
+from flash_eval_pipeline.pairwise.stages import ExperimentStages
 from flash_eval_pipeline.pairwise.tables import ModelReply
 
 
-def export_recordings(stages: Stages, folder: Path) -> list[Path]:
+def export_recordings(stages: ExperimentStages, folder: Path) -> list[Path]:
     """One file for each model. A judge that is also a contestant has both kinds of row in its file."""
     design, (answers, calls) = stages.frozen.design, stages.replies()
     pairs = {pair.id: pair for pair in stages.frozen.pairs(answers)}

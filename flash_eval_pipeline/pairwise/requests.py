@@ -13,18 +13,18 @@ from flash_eval_pipeline.core.contract.base import Name
 from flash_eval_pipeline.core.contract.sources import Source
 from flash_eval_pipeline.core.contract.surfaces import Judge, Surface
 from flash_eval_pipeline.core.errors import FlashEvalError, suggest
-from flash_eval_pipeline.gateway.weights import adapter_version
+from flash_eval_pipeline.llm.weights import adapter_version
 from flash_eval_pipeline.pairwise import judge
 from flash_eval_pipeline.pairwise.design import Design, Frozen, Player
 from flash_eval_pipeline.pairwise.inputs import latest_inputs
-from flash_eval_pipeline.pairwise.tables import EXPERIMENT_INPUTS, Input, Partition, stored_experiments
+from flash_eval_pipeline.pairwise.tables import EXPERIMENT_INPUTS, ExperimentPartition, Input, stored_experiments
 from flash_eval_pipeline.reporting.formats import count
 
 MAX_MODELS = 12
 
 
 @dataclass(frozen=True)
-class Request:
+class ExperimentRequest:
     """What a command names. What it leaves out is taken from the experiment, if that exists."""
 
     experiment: str
@@ -34,17 +34,17 @@ class Request:
     inputs: Path | None = None  # in place of the surface's
 
 
-def partition_of(contract: Contract, experiment: str) -> Partition:
+def partition_of(contract: Contract, experiment: str) -> ExperimentPartition:
     try:
         TypeAdapter(Name).validate_python(experiment)
     except ValidationError:
         raise FlashEvalError(
             f"'{experiment[:60]}' cannot name an experiment: use up to 100 letters, digits, '_', '-' and '.'."
         ) from None
-    return Partition(contract.output_dir, experiment)
+    return ExperimentPartition(contract.output_dir, experiment)
 
 
-def read_frozen(partition: Partition) -> Frozen:
+def read_frozen(partition: ExperimentPartition) -> Frozen:
     if not partition.has(EXPERIMENT_INPUTS):
         known = stored_experiments(partition.output, EXPERIMENT_INPUTS)
         raise FlashEvalError(
@@ -56,10 +56,10 @@ def read_frozen(partition: Partition) -> Frozen:
     return Frozen(Design.model_validate(stored.meta["design"]), stored.rows)
 
 
-def resolve(contract: Contract, request: Request) -> Frozen:
+def resolve(contract: Contract, request: ExperimentRequest) -> Frozen:
     """The stored experiment, if the request fits it, else a new one. Nothing is written."""
     partition = partition_of(contract, request.experiment)
-    if request == Request(request.experiment):
+    if request == ExperimentRequest(request.experiment):
         return read_frozen(partition)
     if not partition.has(EXPERIMENT_INPUTS):
         return _drawn(contract, request)
@@ -85,7 +85,7 @@ def changed_models(contract: Contract, design: Design) -> Iterator[str]:
                 yield f"models.{was.key} had another `{name}`"
 
 
-def _differences(contract: Contract, request: Request, frozen: Frozen) -> Iterator[str]:
+def _differences(contract: Contract, request: ExperimentRequest, frozen: Frozen) -> Iterator[str]:
     design = frozen.design
     if request.surface not in (None, design.surface):
         yield f"its surface is {design.surface}"
@@ -104,12 +104,12 @@ def _differences(contract: Contract, request: Request, frozen: Frozen) -> Iterat
     yield from changed_models(contract, design)
 
 
-def _drawn_inputs(contract: Contract, request: Request, design: Design) -> list[Input]:
+def _drawn_inputs(contract: Contract, request: ExperimentRequest, design: Design) -> list[Input]:
     source = _source(contract, design.surface, request.inputs)
     return latest_inputs(contract, design.surface, source, request.sample_size, clock.today()).inputs
 
 
-def _drawn(contract: Contract, request: Request) -> Frozen:
+def _drawn(contract: Contract, request: ExperimentRequest) -> Frozen:
     if request.surface is None:
         raise FlashEvalError(f"A new experiment needs --surface. {suggest('', contract.surfaces)}")
     rubric, arms = _rubric(contract, request.surface), _arms(contract, request.models)

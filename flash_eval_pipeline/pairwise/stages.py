@@ -12,7 +12,7 @@ from flash_eval_pipeline.pairwise.design import Frozen
 from flash_eval_pipeline.pairwise.outcomes import settle
 from flash_eval_pipeline.pairwise.ratings import Ratings
 from flash_eval_pipeline.pairwise.report import write_report
-from flash_eval_pipeline.pairwise.requests import Request, changed_models, partition_of, read_frozen, resolve
+from flash_eval_pipeline.pairwise.requests import ExperimentRequest, changed_models, partition_of, read_frozen, resolve
 from flash_eval_pipeline.pairwise.summary import Summary, summarize
 from flash_eval_pipeline.pairwise.tables import (
     EVAL_COMPARISONS,
@@ -22,9 +22,9 @@ from flash_eval_pipeline.pairwise.tables import (
     JUDGE_SCORES,
     PAIR_OUTCOMES,
     ArmAnswer,
+    ExperimentPartition,
     JudgeCall,
     ModelReply,
-    Partition,
 )
 from flash_eval_pipeline.storage.atomic import exclusive
 from flash_eval_pipeline.storage.tables import Stored, Table, read_header
@@ -34,20 +34,20 @@ Replied = TypeVar("Replied", bound=ModelReply)
 
 
 @dataclass(frozen=True)
-class Stages:
+class ExperimentStages:
     contract: Contract
     experiment: str
     run_id: str | None = None
 
     @cached_property
-    def partition(self) -> Partition:
+    def partition(self) -> ExperimentPartition:
         return partition_of(self.contract, self.experiment)
 
     @cached_property
     def frozen(self) -> Frozen:
         return read_frozen(self.partition)
 
-    def freeze(self, request: Request) -> None:
+    def freeze(self, request: ExperimentRequest) -> None:
         """Refuse what would stop any call, and only then give a new experiment its name for good."""
         with self._lock():
             frozen = resolve(self.contract, request)

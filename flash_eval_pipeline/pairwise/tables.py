@@ -118,7 +118,7 @@ class PairOutcome:
 
 
 @dataclass(frozen=True, slots=True)
-class Comparison:
+class ComparisonRow:
     """Two models' answers to one prompt, with the judge's verdict and the raters'."""
 
     id: Annotated[str, "A UUID, the same on every run."]
@@ -146,7 +146,7 @@ EXPERIMENT_ANSWERS = Table("experiment_answers", ArmAnswer)
 JUDGE_CALLS = Table("judge_calls", JudgeCall)
 JUDGE_SCORES = Table("judge_scores", JudgeScore)
 PAIR_OUTCOMES = Table("pair_outcomes", PairOutcome)
-EVAL_COMPARISONS = Table("eval_comparisons", Comparison)
+EVAL_COMPARISONS = Table("eval_comparisons", ComparisonRow)
 
 _PAIR_ID = (("comparison_id", "UUID"),)
 PUBLISHED: tuple[Published, ...] = (
@@ -160,7 +160,7 @@ PUBLISHED: tuple[Published, ...] = (
 
 
 @dataclass(frozen=True)
-class Partition:
+class ExperimentPartition:
     """One experiment's share of each table."""
 
     output: Path

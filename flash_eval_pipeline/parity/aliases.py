@@ -7,8 +7,8 @@ from itertools import combinations
 from pathlib import Path
 
 from flash_eval_pipeline.core.errors import FlashEvalError
-from flash_eval_pipeline.parity.scoring.entities import look_alike
-from flash_eval_pipeline.parity.scoring.text import normalise
+from flash_eval_pipeline.scorers.entities import look_alike
+from flash_eval_pipeline.scorers.text import normalise
 from flash_eval_pipeline.storage.files import read_rows
 
 _NAMES_SCANNED = 600

@@ -6,7 +6,7 @@ from datetime import date
 
 from flash_eval_pipeline.core.stats import mcnemar_exact
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET
-from flash_eval_pipeline.parity.lock import differences
+from flash_eval_pipeline.parity.lock_file import differences
 from flash_eval_pipeline.parity.results import Results, inputs_of
 from flash_eval_pipeline.parity.tables import DECISION_RECORDS, OPERATION_GATES, Partition, Score, stored_dates
 from flash_eval_pipeline.parity.verdict.findings import Finding, Side

@@ -4,18 +4,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from fractions import Fraction
 
-from flash_eval_pipeline.core.calls import Answer, Call, NoAnswer, Reply, Usage
+from flash_eval_pipeline.core.calls import Answer, Call, CallResult, NoAnswer, Usage
 from flash_eval_pipeline.core.contract.models import Settings
 from flash_eval_pipeline.core.errors import Unreadable
 from flash_eval_pipeline.core.prices import PriceSchedule
 from flash_eval_pipeline.parity.golden.profile import stored_reading
 from flash_eval_pipeline.parity.golden.samples import Sample
 from flash_eval_pipeline.parity.rules import Rules
-from flash_eval_pipeline.parity.scoring.comparison import Comparison
-from flash_eval_pipeline.parity.scoring.readers import Reading
-from flash_eval_pipeline.parity.scoring.rules import ScoringRules
-from flash_eval_pipeline.parity.scoring.scorer import Scorer
 from flash_eval_pipeline.parity.tables import Outcome, Output, Score
+from flash_eval_pipeline.scorers.comparison import Comparison
+from flash_eval_pipeline.scorers.readers import Reading
+from flash_eval_pipeline.scorers.rules import ScoringRules
+from flash_eval_pipeline.scorers.scorer import Scorer
 
 Prices = Mapping[str, PriceSchedule | None]
 
@@ -23,7 +23,7 @@ _NOTHING = Comparison(Fraction(0))
 
 
 def output_rows(
-    calls: Sequence[Call], replies: Sequence[Reply], rules: Rules, prices: Prices, paid_on: date
+    calls: Sequence[Call], replies: Sequence[CallResult], rules: Rules, prices: Prices, paid_on: date
 ) -> list[Output]:
     return [
         _output(call, reply, prices.get(call.model), None if rules.models[call.model].prompt is None else paid_on)
@@ -52,7 +52,7 @@ def call_cost(usage: Usage | None, price: PriceSchedule | None) -> float | None:
     return price.periods[0].call_cost_usd(usage) if usage and price else None
 
 
-def _output(call: Call, reply: Reply, price: PriceSchedule | None, paid_on: date | None) -> Output:
+def _output(call: Call, reply: CallResult, price: PriceSchedule | None, paid_on: date | None) -> Output:
     if isinstance(reply, NoAnswer):
         return Output(call.input_id, call.model, call.repeat, error=reply.reason)
     usage = reply.usage

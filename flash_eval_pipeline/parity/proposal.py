@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from flash_eval_pipeline.core.errors import FlashEvalError, Unreadable
-from flash_eval_pipeline.parity.scoring.readers import Reading, read_answer
-from flash_eval_pipeline.parity.scoring.rules import ScoringRules
+from flash_eval_pipeline.scorers.readers import Reading, read_answer
+from flash_eval_pipeline.scorers.rules import ScoringRules
 from flash_eval_pipeline.storage.files import Row, read_rows
 from flash_eval_pipeline.storage.files.columns import field_names
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from flash_eval_pipeline.core.calls import Call
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
-from flash_eval_pipeline.gateway.engine import answer_calls
+from flash_eval_pipeline.llm.engine import answer_calls
 from flash_eval_pipeline.parity.golden.frozen import freeze
-from flash_eval_pipeline.parity.lock import read_lock
+from flash_eval_pipeline.parity.lock_file import read_lock
 from flash_eval_pipeline.parity.outputs import output_rows, score_rows
 from flash_eval_pipeline.parity.prompts import build_calls
 from flash_eval_pipeline.parity.results import Case, worst_of
-from flash_eval_pipeline.parity.setup import Drawing, Setup, prepare
+from flash_eval_pipeline.parity.setup import DrawOptions, Setup, prepare
 from flash_eval_pipeline.parity.spending import Permission, check_calls, scope_of
 from flash_eval_pipeline.parity.tables import Partition
 from flash_eval_pipeline.parity.verdict.diagnostics import Diagnostics, diagnose
@@ -29,7 +29,7 @@ class Rehearsal:
 
 
 def rehearse_baseline(
-    contract: Contract, operations: Sequence[str], drawing: Drawing, permission: Permission
+    contract: Contract, operations: Sequence[str], options: DrawOptions, permission: Permission
 ) -> list[Rehearsal]:
     """No challenger is asked and nothing is locked. The answers are journalled, so that day's run reuses them."""
     if not contract.baseline_reruns:
@@ -37,8 +37,8 @@ def rehearse_baseline(
     lock, ready = read_lock(contract), []
     for name in operations:
         setup, partition = (
-            prepare(contract, lock, name, drawing),
-            Partition(contract.output_dir, drawing.until, name),
+            prepare(contract, lock, name, options),
+            Partition(contract.output_dir, options.until, name),
         )
         calls = build_calls(name, setup.rules, setup.golden.samples, [(setup.rules.baseline, 0)])
         check_calls(contract, partition, calls, permission)

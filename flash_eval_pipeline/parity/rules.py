@@ -13,9 +13,9 @@ from flash_eval_pipeline.core.contract.operations import (
 )
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.record import Record
-from flash_eval_pipeline.gateway.weights import adapter_version
+from flash_eval_pipeline.llm.weights import adapter_version
 from flash_eval_pipeline.parity.aliases import read_aliases
-from flash_eval_pipeline.parity.scoring.rules import ScoringRules
+from flash_eval_pipeline.scorers.rules import ScoringRules
 
 
 class ModelRules(Record):

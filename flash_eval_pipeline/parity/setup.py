@@ -17,7 +17,7 @@ from flash_eval_pipeline.parity.golden.frozen import GoldenRef, latest_draft, re
 from flash_eval_pipeline.parity.golden.hindsight import is_hindsight
 from flash_eval_pipeline.parity.golden.profile import review_golden_set
 from flash_eval_pipeline.parity.golden.samples import GoldenSet, Manifest, hash_samples
-from flash_eval_pipeline.parity.lock import Lock
+from flash_eval_pipeline.parity.lock_file import Lock
 from flash_eval_pipeline.parity.prompts import build_calls, prompt_fields
 from flash_eval_pipeline.parity.rules import Rules, rules_of
 from flash_eval_pipeline.parity.slices import slice_fields, slice_members
@@ -37,7 +37,7 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Drawing:
+class DrawOptions:
     """How to come by a golden set where none is frozen, or a new one is wanted."""
 
     until: date
@@ -45,9 +45,9 @@ class Drawing:
     anew: bool = False
 
 
-def prepare(contract: Contract, lock: Lock, operation: str, drawing: Drawing) -> Setup:
+def prepare(contract: Contract, lock: Lock, operation: str, options: DrawOptions) -> Setup:
     rules = rules_of(contract, operation)
-    golden = _golden_set(contract, lock, operation, rules, drawing)
+    golden = _golden_set(contract, lock, operation, rules, options)
     slice_members(rules, golden.samples)
     warnings = review_golden_set(operation, golden, rules)
     return Setup(operation, rules, golden, warnings + source_change(contract, golden.manifest))
@@ -81,22 +81,22 @@ def source_change(contract: Contract, manifest: Manifest) -> list[str]:
     return []
 
 
-def _golden_set(contract: Contract, lock: Lock, operation: str, rules: Rules, drawing: Drawing) -> GoldenSet:
+def _golden_set(contract: Contract, lock: Lock, operation: str, rules: Rules, options: DrawOptions) -> GoldenSet:
     source = contract.operation(operation).source
     fields = _fields_to_freeze(operation, source, rules)
     locked = lock.operations.get(operation)
-    if drawing.anew or (locked and locked.rules.source != rules.source):
+    if options.anew or (locked and locked.rules.source != rules.source):
         frozen = None
     else:
         frozen = locked_golden_set(contract, lock, operation) if locked else latest_draft(contract, operation)
-    if frozen and frozen.manifest.source == rules.source and _comes_from(frozen, drawing.file):
+    if frozen and frozen.manifest.source == rules.source and _comes_from(frozen, options.file):
         if fields <= set(frozen.manifest.fields):
             return frozen
         if locked:
             return _widened(contract, operation, rules, locked.golden, frozen, fields)
-    if drawing.file:
-        source = source.overlaid(Source(path=os.path.relpath(drawing.file, contract.folder)))
-    drawn = extract(contract, operation, source, rules, fields, drawing.until)
+    if options.file:
+        source = source.overlaid(Source(path=os.path.relpath(options.file, contract.folder)))
+    drawn = extract(contract, operation, source, rules, fields, options.until)
     unchanged = frozen and frozen.manifest.source == rules.source and frozen.hash == drawn.hash
     return frozen if frozen and unchanged else drawn
 

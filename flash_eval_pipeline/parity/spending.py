@@ -9,7 +9,7 @@ from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.calls import Call
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
-from flash_eval_pipeline.gateway.engine import Scope, check_ready, plan_calls
+from flash_eval_pipeline.llm.engine import Scope, check_ready, plan_calls
 from flash_eval_pipeline.parity.tables import MODEL_OUTPUTS, Partition
 
 

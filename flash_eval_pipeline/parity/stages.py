@@ -6,19 +6,19 @@ from typing import Any, TypeVar
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
-from flash_eval_pipeline.gateway.engine import answer_calls
-from flash_eval_pipeline.gateway.pricing import price_schedule
+from flash_eval_pipeline.llm.engine import answer_calls
+from flash_eval_pipeline.llm.pricing import price_schedule
+from flash_eval_pipeline.parity.amendments import admit, locked_rules, note_attempts
 from flash_eval_pipeline.parity.golden.frozen import file_name, meta_of
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, Sample
-from flash_eval_pipeline.parity.lock import changes
-from flash_eval_pipeline.parity.locking import admit, locked_rules, note_attempts
+from flash_eval_pipeline.parity.lock_file import changes
 from flash_eval_pipeline.parity.outputs import output_rows, score_rows
 from flash_eval_pipeline.parity.prompts import build_calls
+from flash_eval_pipeline.parity.records.details import compile_details, decision_rows
 from flash_eval_pipeline.parity.records.documents import render_record
-from flash_eval_pipeline.parity.records.dossier import compile_dossier, decision_rows
 from flash_eval_pipeline.parity.results import Results, gate_row, inputs_of
 from flash_eval_pipeline.parity.rules import Rules
-from flash_eval_pipeline.parity.setup import Drawing
+from flash_eval_pipeline.parity.setup import DrawOptions
 from flash_eval_pipeline.parity.spending import Permission, check_calls, mark_finished, mark_started, scope_of
 from flash_eval_pipeline.parity.tables import (
     DECISION_RECORDS,
@@ -48,7 +48,7 @@ class Stages:
     def golden_set(self) -> Stored[Sample]:
         """Pin the locked set, which the first run draws and locks."""
         operation = self.partition.operation
-        (setup,) = admit(self.contract, [operation], Drawing(self.partition.run_date), lambda ready: ready.calls)
+        (setup,) = admit(self.contract, [operation], DrawOptions(self.partition.run_date), lambda ready: ready.calls)
         meta = meta_of(setup.golden) | {"file": file_name(operation, setup.golden)}
         return self._store(GOLDEN_SET, setup.golden.samples, meta)
 
@@ -91,14 +91,14 @@ class Stages:
         partition = self.partition
         with exclusive(partition.output, f"records-{partition.run_date}"):
             inputs, results = inputs_of(partition, DECISION_RECORDS), Results(partition)
-            dossier = compile_dossier(self.contract, results)
-            markdown = render_record(results, dossier)
-            meta = {"inputs": inputs, "dossier": dossier.model_dump(mode="json"), "markdown": markdown}
-            record = partition.output / dossier.path
+            details = compile_details(self.contract, results)
+            markdown = render_record(results, details)
+            meta = {"inputs": inputs, "dossier": details.model_dump(mode="json"), "markdown": markdown}
+            record = partition.output / details.path
             write_text(record, markdown)
             for renumbered in set(record.parent.glob(f"MSD-???-{partition.operation}.md")) - {record}:
                 renumbered.unlink()
-            stored = self._store(DECISION_RECORDS, decision_rows(results.findings, dossier), meta)
+            stored = self._store(DECISION_RECORDS, decision_rows(results.findings, details), meta)
         awaits_answers = any(each.decision is None and each.tally.unanswered for each in results.findings)
         # One more try after midnight; beyond that, a lasting fault must not keep every run a day behind.
         if not awaits_answers or partition.run_date < clock.today():

@@ -8,12 +8,12 @@ from functools import cached_property
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.parity.golden.frozen import freeze
-from flash_eval_pipeline.parity.lock import Lock, read_lock
+from flash_eval_pipeline.parity.lock_file import Lock, read_lock
 from flash_eval_pipeline.parity.people.validation import LabelSet
 from flash_eval_pipeline.parity.results import Case, Results
-from flash_eval_pipeline.parity.scoring.scorer import TAGS_BY_SCORER
-from flash_eval_pipeline.parity.setup import Drawing, locked_golden_set, prepare
+from flash_eval_pipeline.parity.setup import DrawOptions, locked_golden_set, prepare
 from flash_eval_pipeline.parity.tables import DECISION_RECORDS, Partition, stored_dates, stored_partitions
+from flash_eval_pipeline.scorers.scorer import TAGS_BY_SCORER
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,6 @@ def _label_set(contract: Contract, lock: Lock, operation: str) -> LabelSet:
     """Of the locked set, else of the draft that the first run will lock."""
     if locked := lock.operations.get(operation):
         return LabelSet(contract, operation, locked_golden_set(contract, lock, operation), locked.rules.scoring)
-    setup = prepare(contract, lock, operation, Drawing(clock.today()))
+    setup = prepare(contract, lock, operation, DrawOptions(clock.today()))
     freeze(contract, operation, setup.golden)
     return LabelSet(contract, operation, setup.golden, setup.rules.scoring)

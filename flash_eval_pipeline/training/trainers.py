@@ -22,11 +22,11 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.hashing import short
-from flash_eval_pipeline.gateway import local_models
-from flash_eval_pipeline.gateway.weights import ADAPTER_CONFIG, ADAPTER_WEIGHTS
+from flash_eval_pipeline.llm import local_models
+from flash_eval_pipeline.llm.weights import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from flash_eval_pipeline.storage.atomic import exclusive, write_text
 from flash_eval_pipeline.training.encoding import Encoded, encode
-from flash_eval_pipeline.training.lessons import MANIFEST, Lesson, Manifest, Measures
+from flash_eval_pipeline.training.tasks import MANIFEST, AdapterManifest, Measures, TrainingTask
 
 _CHECKPOINT_STEPS = 20
 _MOST_MEASURED = 500
@@ -35,7 +35,7 @@ _TOKENS_AT_ONCE = {"cuda": 4096, "cpu": 1024}  # a batch is taken in as many pas
 
 @dataclass(frozen=True)
 class Prepared:
-    lesson: Lesson
+    task: TrainingTask
     tokenizer: Any
     examples: list[Encoded]
     left_out: Counter[str]
@@ -47,74 +47,74 @@ class Prepared:
 
     @property
     def examples_at_once(self) -> int:
-        batch = self.lesson.settings.batch_size
+        batch = self.task.settings.batch_size
         fitting = min(max(_TOKENS_AT_ONCE[local_models.device()] // self.longest, 1), batch)
         return next(size for size in range(fitting, 0, -1) if batch % size == 0)
 
 
-def prepare(lesson: Lesson) -> Prepared:
+def prepare(task: TrainingTask) -> Prepared:
     """Raises whatever would stop the training, without loading the weights."""
-    settings = lesson.settings
-    tokenizer = local_models.load_tokenizer(_base_of(lesson))
-    left_out = lesson.left_out.copy()
-    usable = list(encode(lesson.examples, tokenizer, settings.max_length, left_out))
-    lesson.require(len(usable), left_out)
-    size = len(prepare(lesson.sized_like).examples) if lesson.sized_like else settings.max_examples
+    settings = task.settings
+    tokenizer = local_models.load_tokenizer(_base_of(task))
+    left_out = task.left_out.copy()
+    usable = list(encode(task.examples, tokenizer, settings.max_length, left_out))
+    task.require(len(usable), left_out)
+    size = len(prepare(task.sized_like).examples) if task.sized_like else settings.max_examples
     left_out["beyond the size that is trained on"] += len(usable[size or len(usable) :])
-    prepared = Prepared(lesson, tokenizer, usable[:size], +left_out)
+    prepared = Prepared(task, tokenizer, usable[:size], +left_out)
     tokens = prepared.longest * prepared.examples_at_once
-    local_models.require_memory(_base_of(lesson), training_tokens=tokens, lora_rank=settings.lora_rank)
+    local_models.require_memory(_base_of(task), training_tokens=tokens, lora_rank=settings.lora_rank)
     if torch.cuda.device_count() > 1:
         raise FlashEvalError("Training uses one GPU. Choose it, as in CUDA_VISIBLE_DEVICES=0.")
     return prepared
 
 
-def train(prepared: Prepared) -> Manifest:
+def train(prepared: Prepared) -> AdapterManifest:
     """Goes on from the last checkpoint of the same recipe, if there is one."""
-    lesson = prepared.lesson
-    with exclusive(lesson.folder.parent, lesson.arm), redirect_stdout(sys.stderr):
-        if manifest := lesson.finished():  # by another process, while this one waited
+    task = prepared.task
+    with exclusive(task.folder.parent, task.arm), redirect_stdout(sys.stderr):
+        if manifest := task.finished():  # by another process, while this one waited
             return manifest
-        checkpoints = lesson.folder.parent / ".checkpoints" / lesson.arm / short(lesson.recipe_hash)
+        checkpoints = task.folder.parent / ".checkpoints" / task.arm / short(task.recipe_hash)
         try:
             manifest = _train(prepared, checkpoints)
         except torch.OutOfMemoryError:
             raise FlashEvalError(
                 "The GPU ran out of memory. Lower `training.max_length`, or use a larger GPU."
             ) from None
-        (lesson.folder / MANIFEST).unlink(missing_ok=True)
-        lesson.folder.mkdir(exist_ok=True)
+        (task.folder / MANIFEST).unlink(missing_ok=True)
+        task.folder.mkdir(exist_ok=True)
         for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS):
-            (checkpoints / "final" / name).replace(lesson.folder / name)
-        write_text(lesson.folder / MANIFEST, manifest.as_text())
+            (checkpoints / "final" / name).replace(task.folder / name)
+        write_text(task.folder / MANIFEST, manifest.as_text())
         shutil.rmtree(checkpoints.parent)
     return manifest
 
 
-def _train(prepared: Prepared, checkpoints: Path) -> Manifest:
-    lesson = prepared.lesson
-    model = _starting_model(lesson)
-    start = lesson.starts_from and lesson.starts_from.finished()
+def _train(prepared: Prepared, checkpoints: Path) -> AdapterManifest:
+    task = prepared.task
+    model = _starting_model(task)
+    start = task.starts_from and task.starts_from.finished()
     before = start.after if start else measure(model, prepared)
     trainer = _trainer(prepared, model, checkpoints)
     trainer.remove_callback(transformers.PrinterCallback)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
-        trainer.add_callback(_Reporter(lesson.arm, progress))
+        trainer.add_callback(_Reporter(task.arm, progress))
         trainer.train(resume_from_checkpoint=_last_checkpoint(checkpoints))
     losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
     if not all(map(math.isfinite, losses)) or not all(weights.isfinite().all() for weights in model.parameters()):
-        raise FlashEvalError(f"Training {lesson.arm} diverged. Lower `training.{lesson.stage}.learning_rate`.")
+        raise FlashEvalError(f"Training {task.arm} diverged. Lower `training.{task.stage}.learning_rate`.")
     model.save_pretrained(checkpoints / "final", selected_adapters=["default"], save_embedding_layers=False)
-    return Manifest(
-        arm=lesson.arm,
-        base=lesson.settings.base,
-        base_arm=lesson.settings.base_arm,
-        recipe_hash=lesson.recipe_hash,
-        data_hash=lesson.data_hash,
+    return AdapterManifest(
+        arm=task.arm,
+        base=task.settings.base,
+        base_arm=task.settings.base_arm,
+        recipe_hash=task.recipe_hash,
+        data_hash=task.data_hash,
         examples=len(prepared.examples),
         left_out=dict(prepared.left_out),
-        seed=lesson.settings.seed,
+        seed=task.settings.seed,
         device=local_models.device(),
         steps=trainer.state.global_step,
         losses=losses,
@@ -123,31 +123,31 @@ def _train(prepared: Prepared, checkpoints: Path) -> Manifest:
     )
 
 
-def _base_of(lesson: Lesson) -> str:
-    return local_models.located(lesson.settings.base, lesson.contract.folder)
+def _base_of(task: TrainingTask) -> str:
+    return local_models.located(task.settings.base, task.contract.folder)
 
 
-def _starting_model(lesson: Lesson) -> Any:
-    base = local_models.load_weights(_base_of(lesson))
-    transformers.set_seed(lesson.settings.seed)
-    if lesson.starts_from:
+def _starting_model(task: TrainingTask) -> Any:
+    base = local_models.load_weights(_base_of(task))
+    transformers.set_seed(task.settings.seed)
+    if task.starts_from:
         # TRL keeps a frozen copy of this adapter as DPO's reference.
-        return peft.PeftModel.from_pretrained(base, str(lesson.starts_from.folder), is_trainable=True)
-    rank = lesson.settings.lora_rank
+        return peft.PeftModel.from_pretrained(base, str(task.starts_from.folder), is_trainable=True)
+    rank = task.settings.lora_rank
     lora = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
     return peft.get_peft_model(base, lora)
 
 
 def _trainer(prepared: Prepared, model: Any, checkpoints: Path) -> Any:
-    lesson, on_gpu = prepared.lesson, local_models.device() == "cuda"
-    stage = getattr(lesson.settings, lesson.stage)
+    task, on_gpu = prepared.task, local_models.device() == "cuda"
+    stage = getattr(task.settings, task.stage)
     arguments = {
         "output_dir": str(checkpoints),
-        "seed": lesson.settings.seed,
+        "seed": task.settings.seed,
         "num_train_epochs": stage.epochs,
         "learning_rate": stage.learning_rate,
         "per_device_train_batch_size": prepared.examples_at_once,
-        "gradient_accumulation_steps": lesson.settings.batch_size // prepared.examples_at_once,
+        "gradient_accumulation_steps": task.settings.batch_size // prepared.examples_at_once,
         "max_length": None,
         "use_cpu": not on_gpu,
         "bf16": model.dtype == torch.bfloat16,
@@ -161,11 +161,11 @@ def _trainer(prepared: Prepared, model: Any, checkpoints: Path) -> Any:
         "disable_tqdm": True,
         "report_to": "none",
     }
-    columns = ("prompt", "completion") if lesson.stage == "sft" else ("prompt", "chosen", "rejected")
+    columns = ("prompt", "completion") if task.stage == "sft" else ("prompt", "chosen", "rejected")
     rows = [dict(zip(columns, [each.prompt, *each.answers], strict=True)) for each in prepared.examples]
     datasets.disable_progress_bars()
     shared = {"model": model, "train_dataset": datasets.Dataset.from_list(rows), "processing_class": prepared.tokenizer}
-    if lesson.stage == "sft":
+    if task.stage == "sft":
         return trl.SFTTrainer(args=trl.SFTConfig(**arguments, completion_only_loss=True), **shared)
     return trl.DPOTrainer(args=trl.DPOConfig(**arguments, beta=stage.beta), **shared)
 
@@ -199,11 +199,11 @@ class _Reporter(transformers.TrainerCallback):  # type: ignore[misc]
 
 def measure(model: Any, prepared: Prepared) -> Measures:
     """Worked out apart from TRL, whose own margin is relative to the reference and so starts at zero."""
-    lesson = prepared.lesson
-    liked = {(each.prompt_key, each.chosen): replace(each, rejected=None) for each in lesson.heldout if each.chosen}
+    task = prepared.task
+    liked = {(each.prompt_key, each.chosen): replace(each, rejected=None) for each in task.heldout if each.chosen}
     answers, pairs = (
-        list(islice(encode(examples, prepared.tokenizer, lesson.settings.max_length, Counter()), _MOST_MEASURED))
-        for examples in (liked.values(), (each for each in lesson.heldout if each.is_pair))
+        list(islice(encode(examples, prepared.tokenizer, task.settings.max_length, Counter()), _MOST_MEASURED))
+        for examples in (liked.values(), (each for each in task.heldout if each.is_pair))
     )
     known: dict[tuple[int, ...], float] = {}
 

@@ -14,7 +14,7 @@ from flash_eval_pipeline.pairwise.tables import (
     JUDGE_CALLS,
     JUDGE_SCORES,
     PUBLISHED,
-    Partition,
+    ExperimentPartition,
 )
 from flash_eval_pipeline_tests.support.experiments import (
     CHEAP_WINS,
@@ -49,7 +49,7 @@ def server():
 
 
 def stored(project, table):
-    return Partition(project.contract.output_dir, "trial").read(table)
+    return ExperimentPartition(project.contract.output_dir, "trial").read(table)
 
 
 def picked(result, names):

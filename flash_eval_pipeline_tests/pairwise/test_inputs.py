@@ -6,7 +6,7 @@ import pytest
 from flash_eval_pipeline.core.contract.sources import Source
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.pairwise.inputs import latest_inputs
-from flash_eval_pipeline.pairwise.requests import Request, resolve
+from flash_eval_pipeline.pairwise.requests import ExperimentRequest, resolve
 from flash_eval_pipeline_tests.support.experiments import recorded_project
 
 SYSTEM, USER = {"role": "system", "content": "Be brief."}, {"role": "user", "content": "Rent?"}
@@ -94,5 +94,5 @@ def test_logged_traffic_serves_as_inputs(tmp_path):
         (call | {"trace_id": f"t{n}", "prompt": f"{n} ago", "time": str(now - timedelta(hours=n))} for n in (2, 1, 3)),
     )
     assert project.cli("feedback", "import", tmp_path / "log.jsonl").status == 0
-    frozen = resolve(project.contract, Request("trial", "ambient", ("cheap", "dear"), 2))
+    frozen = resolve(project.contract, ExperimentRequest("trial", "ambient", ("cheap", "dear"), 2))
     assert [(each.prompt, each.user_id) for each in frozen.inputs] == [("2 ago", "u1"), ("1 ago", "u1")]

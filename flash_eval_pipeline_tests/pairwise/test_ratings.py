@@ -6,7 +6,7 @@ import re
 import pytest
 from openpyxl import load_workbook
 
-from flash_eval_pipeline.pairwise.stages import Stages
+from flash_eval_pipeline.pairwise.stages import ExperimentStages
 from flash_eval_pipeline.pairwise.tables import EVAL_COMPARISONS
 from flash_eval_pipeline.pairwise.views import as_json
 from flash_eval_pipeline.review.rating import rating_app
@@ -37,8 +37,8 @@ def side_of(word, row):
 
 
 def give(project, rater, choices):
-    Stages(project.contract, "trial").ratings().add(choices, rater)
-    return as_json(Stages(project.contract, "trial").summary())
+    ExperimentStages(project.contract, "trial").ratings().add(choices, rater)
+    return as_json(ExperimentStages(project.contract, "trial").summary())
 
 
 def test_a_sheet_is_blind_shuffled_and_never_overwritten(project):
@@ -61,7 +61,7 @@ def test_people_who_disagree_with_the_judge_turn_the_result(project):
     outcome = project.cli(*REVIEW, "--import", path, "--by", "Ana")
     assert "12 of them new" in outcome.stderr
     assert "buys worse answers than cheap: its win rate corrected by people's ratings is 0.0%" in outcome.stdout
-    rows = Stages(project.contract, "trial").partition.read(EVAL_COMPARISONS).rows
+    rows = ExperimentStages(project.contract, "trial").partition.read(EVAL_COMPARISONS).rows
     assert sorted(str(row.human_preferred) for row in rows) == ["None"] * 12 + ["a"] * 12
     assert "0 of them new" in project.cli(*REVIEW, "--import", path, "--by", "ana").stderr
     assert len(project.read("reviews/ratings/trial.jsonl").splitlines()) == 12

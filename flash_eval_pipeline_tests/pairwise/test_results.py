@@ -14,7 +14,7 @@ from flash_eval_pipeline.defs.instance import open_instance
 from flash_eval_pipeline.defs.launch import launch
 from flash_eval_pipeline.defs.pairwise import EXPERIMENT_PARTITIONS, PAIRWISE_JOB, pairwise_definitions
 from flash_eval_pipeline.pairwise.report import Files
-from flash_eval_pipeline.pairwise.requests import Request, resolve
+from flash_eval_pipeline.pairwise.requests import ExperimentRequest, resolve
 from flash_eval_pipeline.pairwise.tables import PUBLISHED
 from flash_eval_pipeline_tests.support.browser import open_tab
 from flash_eval_pipeline_tests.support.experiments import CHEAP_WINS, DEAR_WINS, recorded_project, staged, verdict
@@ -109,7 +109,7 @@ def test_the_latest_inputs_come_from_mongodb(tmp_path, monkeypatch):
             {"_id": days, "messages": [{"role": "user", "content": f"{days} ago"}], "timestamp": now - timedelta(days)}
             for days in (3, 1, 30, 2)
         )
-        frozen = resolve(project.contract, Request("trial", "ambient", ("cheap", "dear"), 2))
+        frozen = resolve(project.contract, ExperimentRequest("trial", "ambient", ("cheap", "dear"), 2))
     assert [each.prompt for each in frozen.inputs] == ["2 ago", "1 ago"]
 
 

@@ -3,9 +3,9 @@ from datetime import date
 import pytest
 from scipy.stats import binomtest
 
+from flash_eval_pipeline.parity.amendments import amend
 from flash_eval_pipeline.parity.drift import drift_of
-from flash_eval_pipeline.parity.locking import amend
-from flash_eval_pipeline.parity.setup import Drawing
+from flash_eval_pipeline.parity.setup import DrawOptions
 from flash_eval_pipeline.parity.spending import Permission
 from flash_eval_pipeline.parity.stages import Stages
 from flash_eval_pipeline.parity.tables import Partition
@@ -78,7 +78,7 @@ def test_cost_and_latency_must_move_by_enough(project, figures, changes):
 def test_an_amendment_between_the_runs_is_pointed_out(project):
     run(project, 1, wrong=range(2))
     project.configure(gates={"max_flagged_share": 0.01})
-    amend(project.contract, ["sentiment"], Drawing(date(2026, 3, 2)), "stricter")
+    amend(project.contract, ["sentiment"], DrawOptions(date(2026, 3, 2)), "stricter")
     assert run(project, 2, wrong=range(2)).changes == [
         "cheap: the decision changed from SWAP to STAY.",
         "The rules were amended between the two runs.",
@@ -88,5 +88,5 @@ def test_an_amendment_between_the_runs_is_pointed_out(project):
 def test_runs_on_different_golden_sets_are_not_compared(project):
     run(project, 1)
     project.write("golden.jsonl", project.read("golden.jsonl").replace("story", "tale"))
-    amend(project.contract, ["sentiment"], Drawing(date(2026, 3, 2), anew=True), "newer traffic")
+    amend(project.contract, ["sentiment"], DrawOptions(date(2026, 3, 2), anew=True), "newer traffic")
     assert run(project, 2, wrong=range(30)) is None

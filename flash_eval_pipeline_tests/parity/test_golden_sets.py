@@ -7,8 +7,8 @@ import pytest
 
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.parity.aliases import read_aliases
-from flash_eval_pipeline.parity.lock import Lock
-from flash_eval_pipeline.parity.setup import Drawing, prepare
+from flash_eval_pipeline.parity.lock_file import Lock
+from flash_eval_pipeline.parity.setup import DrawOptions, prepare
 from flash_eval_pipeline_tests.support.capped import run_capped
 from flash_eval_pipeline_tests.support.project import label_project
 
@@ -27,7 +27,7 @@ def drawn(folder, rows, operation=None, prompt=None, **source):
         project.write("prompt.md", prompt)
         project.configure(challengers=[], models={"live": {"provider": "openai", "model": "m"}})
         project.configure(challengers=["live"], operations={"op": {"scorer": "label", "prompt": "prompt.md"}})
-    return prepare(project.contract, Lock(), "op", Drawing(DAY))
+    return prepare(project.contract, Lock(), "op", DrawOptions(DAY))
 
 
 def two_weeks():
@@ -189,7 +189,7 @@ def test_a_million_rows_are_sampled_in_under_500_megabytes(tmp_path):
     setup = (
         "from datetime import date\n"
         "from flash_eval_pipeline.core.contract import load_contract\n"
-        "from flash_eval_pipeline.parity.setup import Drawing, Lock, prepare"
+        "from flash_eval_pipeline.parity.setup import DrawOptions, Lock, prepare"
     )
-    counted = "prepare(load_contract(path), Lock(), 'sentiment', Drawing(date.today())).golden.manifest.source_rows"
+    counted = "prepare(load_contract(path), Lock(), 'sentiment', DrawOptions(date.today())).golden.manifest.source_rows"
     assert run_capped(setup, counted, [tmp_path / "contract.yaml"], megabytes=500, cpu_seconds=600) == ["1000000"]

@@ -6,7 +6,7 @@ from selectolax.lexbor import LexborHTMLParser
 
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.parity.records import explorer
-from flash_eval_pipeline.parity.records.dossier import filed_records
+from flash_eval_pipeline.parity.records.details import stored_records
 from flash_eval_pipeline.parity.records.html import render_html
 from flash_eval_pipeline.parity.records.trend import MOST_DATES, trend_of
 from flash_eval_pipeline.parity.tables import OPERATION_GATES, stored_dates
@@ -50,7 +50,7 @@ def test_the_verdicts_come_first_with_their_figures(project):
 def test_a_large_run_lists_the_worst_and_says_so(project, monkeypatch):
     assert "lists only" not in parsed(project).body.text()
     monkeypatch.setattr(explorer, "_ROOM", 50)
-    page = LexborHTMLParser(render_html(filed_records(project.contract.output_dir, None)))
+    page = LexborHTMLParser(render_html(stored_records(project.contract.output_dir, None)))
     assert "Of 120 answers, this lists only each challenger's worst 25" in page.body.text()
     outcomes = [text.split()[0] for text in texts(page, "[data-item] .row code + .badge")]
     assert outcomes == ["unusable", *["flagged"] * 14, "unanswered", *["passed"] * 34]
@@ -91,7 +91,7 @@ def test_the_trend_joins_only_dates_that_measure_the_same_thing(tmp_path):
 
 def test_the_trend_is_bounded_and_outlives_a_damaged_old_file(project, tmp_path):
     output = shutil.copytree(project.contract.output_dir, tmp_path / "data")
-    results = filed_records(output, None)[0].results
+    results = stored_records(output, None)[0].results
     today, folder = results.partition.run_date, output / OPERATION_GATES.name
     for back in range(-1, 3 * MOST_DATES):
         if back:

@@ -3,8 +3,8 @@
 import json
 import re
 
-from flash_eval_pipeline.pairwise.requests import Request
-from flash_eval_pipeline.pairwise.stages import Stages
+from flash_eval_pipeline.pairwise.requests import ExperimentRequest
+from flash_eval_pipeline.pairwise.stages import ExperimentStages
 from flash_eval_pipeline_tests.support.project import Project
 
 COMPARE = ("compare", "--experiment", "trial", "--surface", "ambient", "--model-a", "cheap", "--model-b", "dear")
@@ -63,8 +63,8 @@ def recorded_project(folder, verdicts):
 
 def staged(project):
     """The experiment `trial` up to the judge's replies, without Dagster."""
-    stages = Stages(project.contract, "trial")
-    stages.freeze(Request("trial", "ambient", ("cheap", "dear")))
+    stages = ExperimentStages(project.contract, "trial")
+    stages.freeze(ExperimentRequest("trial", "ambient", ("cheap", "dear")))
     stages.answers()
     stages.judge_calls()
     return stages

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from flash_eval_pipeline.gateway import local_models
+from flash_eval_pipeline.llm import local_models
 from flash_eval_pipeline_tests.support.model_server import ModelServer
 from flash_eval_pipeline_tests.support.project import label_project
 from flash_eval_pipeline_tests.training.feedback_set import feedback, feedback_project, interaction

@@ -8,8 +8,8 @@ import pytest
 from flash_eval_pipeline import Gateway
 from flash_eval_pipeline.core.calls import NoAnswer
 from flash_eval_pipeline.core.errors import FlashEvalError
-from flash_eval_pipeline.gateway import throttle, waking
-from flash_eval_pipeline_tests.gateway.tools import ask, contract_with
+from flash_eval_pipeline.llm import throttle, waking
+from flash_eval_pipeline_tests.llm.tools import ask, contract_with
 from flash_eval_pipeline_tests.support import model_server
 from flash_eval_pipeline_tests.support.model_server import ModelServer, Scripted
 from flash_eval_pipeline_tests.support.project import label_project

@@ -6,7 +6,7 @@ import pytest
 
 from flash_eval_pipeline import Gateway
 from flash_eval_pipeline.core.errors import FlashEvalError
-from flash_eval_pipeline.gateway import local_models
+from flash_eval_pipeline.llm import local_models
 from flash_eval_pipeline_tests.support.model_server import ModelServer
 from flash_eval_pipeline_tests.support.needs import need
 from flash_eval_pipeline_tests.training import stand_ins

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from flash_eval_pipeline.defs.instance import open_instance
-from flash_eval_pipeline.gateway import local_models
+from flash_eval_pipeline.llm import local_models
 from flash_eval_pipeline.training.encoding import encode
 from flash_eval_pipeline.training.examples import Example
 from flash_eval_pipeline_tests.training.feedback_set import feedback, feedback_project, interaction

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from flash_eval_pipeline.core.hashing import short
-from flash_eval_pipeline.parity.lock import changes
+from flash_eval_pipeline.parity.lock_file import changes
 from flash_eval_pipeline.parity.results import Results
 from flash_eval_pipeline.reporting import formats
 

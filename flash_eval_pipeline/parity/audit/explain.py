@@ -7,11 +7,11 @@ from typing import Any
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.parity.golden.samples import Sample
 from flash_eval_pipeline.parity.prompts import build_calls
-from flash_eval_pipeline.parity.records.dossier import Filed
+from flash_eval_pipeline.parity.records.details import DecisionRecord
 from flash_eval_pipeline.parity.slices import slice_members
 
 
-def explain_sample(records: Sequence[Filed], input_id: str) -> list[dict[str, Any]]:
+def explain_sample(records: Sequence[DecisionRecord], input_id: str) -> list[dict[str, Any]]:
     """Its path through each operation that has it."""
     found = [
         _trail(record, sample)
@@ -25,7 +25,7 @@ def explain_sample(records: Sequence[Filed], input_id: str) -> list[dict[str, An
     return found
 
 
-def _trail(record: Filed, sample: Sample) -> dict[str, Any]:
+def _trail(record: DecisionRecord, sample: Sample) -> dict[str, Any]:
     results = record.results
     partition, rules, golden = results.partition, results.rules, results.golden
     calls = {(call.model, call.repeat): call for call in build_calls(partition.operation, rules, [sample])}
@@ -46,5 +46,5 @@ def _trail(record: Filed, sample: Sample) -> dict[str, Any]:
         "slices": [name for name, ids in slice_members(rules, golden.samples).items() if sample.input_id in ids],
         "threshold": 100 * rules.scoring.threshold,
         "answers": answers,
-        "record": str(partition.output / record.dossier.path),
+        "record": str(partition.output / record.details.path),
     }

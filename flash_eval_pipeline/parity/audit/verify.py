@@ -15,11 +15,11 @@ from flash_eval_pipeline.core.hashing import short
 from flash_eval_pipeline.core.version import VERSION
 from flash_eval_pipeline.parity.golden.frozen import read_frozen
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, hash_samples
-from flash_eval_pipeline.parity.lock import Lock, read_lock, version_of
+from flash_eval_pipeline.parity.lock_file import Lock, read_lock, version_of
 from flash_eval_pipeline.parity.outputs import call_cost, score_rows
 from flash_eval_pipeline.parity.people.signoff import approvals_of
+from flash_eval_pipeline.parity.records.details import decision_rows, hash_record, stored_record, stored_records
 from flash_eval_pipeline.parity.records.documents import render_record, render_report, report_path
-from flash_eval_pipeline.parity.records.dossier import decision_rows, filed_record, filed_records, hash_record
 from flash_eval_pipeline.parity.results import Results, gate_row, require_inputs
 from flash_eval_pipeline.parity.tables import (
     DECISION_RECORDS,
@@ -52,8 +52,8 @@ def verify_run(contract: Contract, run_date: date | None) -> tuple[date, list[Au
     partitions = [Partition(output, day, name) for name in sorted(names)] or stored_partitions(output, day)
     audits = [_Auditor(contract, lock, Results(partition)).audit() for partition in partitions]
     if not any(audit.difference for audit in audits):
-        records = filed_records(output, day)
-        if all(record.dossier.version == VERSION for record in records):
+        records = stored_records(output, day)
+        if all(record.details.version == VERSION for record in records):
             differences = _file_differences(report_path(records), render_report(records))
             audits += [Audit("all", "report", difference) for difference in differences][:1]
     return day, audits
@@ -143,21 +143,21 @@ class _Auditor:
 
     def _decision_records(self) -> Iterator[str]:
         results, partition = self.results, self.results.partition
-        stored, dossier = partition.read(DECISION_RECORDS), filed_record(results).dossier
-        recomputed = decision_rows(results.findings, dossier)
+        stored, details = partition.read(DECISION_RECORDS), stored_record(results).details
+        recomputed = decision_rows(results.findings, details)
         yield from _differences("rows", [asdict(row) for row in stored.rows], [asdict(row) for row in recomputed])
-        signed = hash_record(partition.header(OPERATION_GATES).hash, dossier.validation, dossier.corrections)
-        yield from _differences("record_hash", dossier.record_hash, signed)
+        signed = hash_record(partition.header(OPERATION_GATES).hash, details.validation, details.corrections)
+        yield from _differences("record_hash", details.record_hash, signed)
         given = approvals_of(self.contract, partition.operation, partition.run_date)
-        for approval in dossier.approvals:
+        for approval in details.approvals:
             if approval not in given or approval.record_hash != signed:
                 yield f"the approval by {approval.by} is not in reviews/approvals.jsonl for these results"
-        text = render_record(results, dossier) if dossier.version == VERSION else stored.meta["markdown"]
-        yield from _file_differences(partition.output / dossier.path, text)
+        text = render_record(results, details) if details.version == VERSION else stored.meta["markdown"]
+        yield from _file_differences(partition.output / details.path, text)
 
     def _figures(self, row: GateRow) -> dict[str, Any]:
         finding = json.loads(row.finding)
-        if filed_record(self.results).dossier.version != VERSION:
+        if stored_record(self.results).details.version != VERSION:
             finding = {key: value for key, value in finding.items() if key not in _WORDING}
         return asdict(row) | {"finding": finding}
 

@@ -15,7 +15,7 @@ from flash_eval_pipeline.parity.golden.pool import DUPLICATE, Pool
 from flash_eval_pipeline.parity.golden.samples import GoldenSet, Manifest, hash_samples
 from flash_eval_pipeline.parity.golden.strata import draw
 from flash_eval_pipeline.parity.rules import Rules
-from flash_eval_pipeline.parity.scoring.scorer import Scorer
+from flash_eval_pipeline.scorers.scorer import Scorer
 from flash_eval_pipeline.storage.sources import SourceQuery, read_source
 
 _PROFILE = ["number", "label", "length", "articles", "items"]

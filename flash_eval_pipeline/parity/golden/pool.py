@@ -13,7 +13,7 @@ from flash_eval_pipeline.core.errors import FlashEvalError, Unreadable
 from flash_eval_pipeline.core.hashing import canonical_json, fingerprint
 from flash_eval_pipeline.parity.golden.hindsight import without_hindsight
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, Sample
-from flash_eval_pipeline.parity.scoring.scorer import Scorer
+from flash_eval_pipeline.scorers.scorer import Scorer
 from flash_eval_pipeline.storage.files import Row
 
 DUPLICATE = "exact duplicate"

@@ -8,10 +8,10 @@ from typing import Any
 from flash_eval_pipeline.core.errors import FlashEvalError, Unreadable
 from flash_eval_pipeline.parity.golden.samples import GoldenSet, Sample
 from flash_eval_pipeline.parity.rules import Rules
-from flash_eval_pipeline.parity.scoring.readers import Reading, band_label
-from flash_eval_pipeline.parity.scoring.scorer import Scorer
 from flash_eval_pipeline.parity.verdict.warnings import same_model
 from flash_eval_pipeline.reporting.formats import excerpt
+from flash_eval_pipeline.scorers.readers import Reading, band_label
+from flash_eval_pipeline.scorers.scorer import Scorer
 
 _MOST_CONTRADICTED = 0.05
 

@@ -8,7 +8,7 @@ from flash_eval_pipeline.core.errors import FlashEvalError, suggest
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.record import Record
 from flash_eval_pipeline.parity.results import Case, Results
-from flash_eval_pipeline.parity.scoring.scorer import TAGS_BY_SCORER
+from flash_eval_pipeline.scorers.scorer import TAGS_BY_SCORER
 from flash_eval_pipeline.storage.ledger import Ledger
 
 

@@ -4,9 +4,9 @@ import json
 import re
 
 from flash_eval_pipeline.core.errors import FlashEvalError, Unreadable
-from flash_eval_pipeline.parity.scoring.readers import read_answer
-from flash_eval_pipeline.parity.scoring.rules import ScoringRules
 from flash_eval_pipeline.reporting.formats import excerpt
+from flash_eval_pipeline.scorers.readers import read_answer
+from flash_eval_pipeline.scorers.rules import ScoringRules
 
 NONE = "none"
 LIST_SCORERS = ("entities", "themes")

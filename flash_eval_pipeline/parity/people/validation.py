@@ -13,11 +13,11 @@ from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.record import Record
 from flash_eval_pipeline.parity.golden.profile import stored_reading
 from flash_eval_pipeline.parity.golden.samples import GoldenSet, Sample
-from flash_eval_pipeline.parity.scoring.comparison import Comparison
-from flash_eval_pipeline.parity.scoring.rules import ScoringRules
-from flash_eval_pipeline.parity.scoring.scorer import Scorer
-from flash_eval_pipeline.parity.scoring.text import content_words, normalise_theme
 from flash_eval_pipeline.parity.tables import was_scored
+from flash_eval_pipeline.scorers.comparison import Comparison
+from flash_eval_pipeline.scorers.rules import ScoringRules
+from flash_eval_pipeline.scorers.scorer import Scorer
+from flash_eval_pipeline.scorers.text import content_words, normalise_theme
 from flash_eval_pipeline.storage.ledger import Ledger
 
 Standing = Literal["trustworthy", "ordinary_variance", "red_flag", "provisional"]

@@ -5,7 +5,7 @@ from datetime import date
 from pathlib import Path
 
 from flash_eval_pipeline.core.hashing import fingerprint
-from flash_eval_pipeline.parity.records.dossier import Dossier, Filed, alerts, filed_records
+from flash_eval_pipeline.parity.records.details import DecisionRecord, RecordDetails, alerts, stored_records
 from flash_eval_pipeline.parity.records.html import render_html
 from flash_eval_pipeline.parity.results import Results
 from flash_eval_pipeline.parity.verdict.diagnostics import NO_LABEL
@@ -15,37 +15,37 @@ from flash_eval_pipeline.storage.atomic import exclusive, write_text
 _PACKAGE = "flash_eval_pipeline.parity.records"
 
 
-def render_record(results: Results, dossier: Dossier) -> str:
+def render_record(results: Results, details: RecordDetails) -> str:
     return render_markdown(
         _PACKAGE,
         "record.md.j2",
         results=results,
-        dossier=dossier,
+        details=details,
         rules=results.rules,
-        alerts=alerts(Filed(results, dossier)),
-        corrected={(each.challenger, each.input_id): each for each in dossier.corrections},
+        alerts=alerts(DecisionRecord(results, details)),
+        corrected={(each.challenger, each.input_id): each for each in details.corrections},
         alias_hash=fingerprint(results.rules.scoring.aliases),
         code_hashes={file: fingerprint(source) for file, source in results.rules.scoring.code.items()},
         no_label=NO_LABEL,
     )
 
 
-def report_path(records: Sequence[Filed]) -> Path:
-    return records[0].results.partition.records_dir / f"{records[0].dossier.contract_id}-model-selection.md"
+def report_path(records: Sequence[DecisionRecord]) -> Path:
+    return records[0].results.partition.records_dir / f"{records[0].details.contract_id}-model-selection.md"
 
 
-def html_path(records: Sequence[Filed]) -> Path:
+def html_path(records: Sequence[DecisionRecord]) -> Path:
     return report_path(records).with_name("report.html")
 
 
-def render_report(records: Sequence[Filed]) -> str:
+def render_report(records: Sequence[DecisionRecord]) -> str:
     return render_markdown(_PACKAGE, "report.md.j2", records=records, alerts=alerts)
 
 
 def write_reports(output: Path, run_date: date) -> Path:
     """Over every operation stored for the date. The lock lets operations finish at the same time."""
     with exclusive(output, f"records-{run_date}"):
-        records = filed_records(output, run_date)
+        records = stored_records(output, run_date)
         write_text(report_path(records), render_report(records))
         write_text(html_path(records), render_html(records))
     return report_path(records)

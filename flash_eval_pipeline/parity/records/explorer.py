@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from flash_eval_pipeline.parity.people.signoff import Correction
-from flash_eval_pipeline.parity.records.dossier import Filed
+from flash_eval_pipeline.parity.records.details import DecisionRecord
 from flash_eval_pipeline.parity.results import Case
 
 _ROOM = 900  # answers in one report, shared among its operations and challengers
@@ -46,12 +46,12 @@ class Explorer:
         return sorted({one for value in values for one in ([value] if isinstance(value, str) else value)})
 
 
-def explore(records: Sequence[Filed]) -> Explorer:
+def explore(records: Sequence[DecisionRecord]) -> Explorer:
     findings = [finding for record in records for finding in record.results.findings]
     most, ranked = max(_ROOM // len(findings), _LEAST_EACH), []
     for record in records:
         results = record.results
-        corrected = {(each.challenger, each.input_id): each for each in record.dossier.corrections}
+        corrected = {(each.challenger, each.input_id): each for each in record.details.corrections}
         for key in results.rules.challengers:
             for rank, case in enumerate(heapq.nsmallest(most, results.cases(key), key=_worst_first)):
                 fix = corrected.get((key, case.sample.input_id))

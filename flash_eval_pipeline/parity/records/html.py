@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from flash_eval_pipeline.parity.people.validation import STANDINGS
-from flash_eval_pipeline.parity.records.dossier import Filed, alerts
+from flash_eval_pipeline.parity.records.details import DecisionRecord, alerts
 from flash_eval_pipeline.parity.records.explorer import explore
 from flash_eval_pipeline.parity.records.figures import Figures
 from flash_eval_pipeline.parity.records.trend import MOST_DATES, trend_of
@@ -14,7 +14,7 @@ from flash_eval_pipeline.reporting.html import render_page
 _TONES = {"SWAP": "good", "STAY": "bad", "CONDITIONAL": "warn", None: "muted"}
 
 
-def render_html(records: Sequence[Filed]) -> str:
+def render_html(records: Sequence[DecisionRecord]) -> str:
     dates = stored_dates(records[0].results.partition.output)
     return render_page(
         "flash_eval_pipeline.parity.records",

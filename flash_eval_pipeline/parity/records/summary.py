@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from flash_eval_pipeline.parity.records.dossier import Filed, alerts
+from flash_eval_pipeline.parity.records.details import DecisionRecord, alerts
 from flash_eval_pipeline.parity.verdict.findings import Finding
 from flash_eval_pipeline.parity.verdict.gates import Tally
 
@@ -14,11 +14,11 @@ _TALLY_KEYS = (
 )
 
 
-def result_entries(records: Sequence[Filed]) -> list[dict[str, Any]]:
+def result_entries(records: Sequence[DecisionRecord]) -> list[dict[str, Any]]:
     return [_entry(record, finding) for record in records for finding in record.results.findings]
 
 
-def _entry(record: Filed, finding: Finding) -> dict[str, Any]:
+def _entry(record: DecisionRecord, finding: Finding) -> dict[str, Any]:
     partition, noise = record.results.partition, finding.noise
     sides = {"baseline": finding.baseline, "challenger": finding.challenger}
     return {
@@ -26,7 +26,7 @@ def _entry(record: Filed, finding: Finding) -> dict[str, Any]:
         "challenger": finding.challenger.key,
         "decision": finding.decision,
         "reasons": finding.reasons,
-        "warnings": alerts(record) + record.dossier.warnings + finding.warnings,
+        "warnings": alerts(record) + record.details.warnings + finding.warnings,
         **figures(finding.tally),
         "baseline_flagged_share": noise.rerun.flagged_share if noise else None,
         "paired_difference": noise.difference if noise else None,
@@ -39,10 +39,10 @@ def _entry(record: Filed, finding: Finding) -> dict[str, Any]:
         "saving_share": finding.saving_share,
         "annual_savings_usd": finding.annual_savings_usd,
         "latency_ms": {name: {"p50": side.latency.p50_ms, "p95": side.latency.p95_ms} for name, side in sides.items()},
-        "replayed": record.dossier.replayed.get(finding.challenger.key, 0),
-        "validation": record.dossier.validation.standing,
-        "approved": bool(record.dossier.approvals),
-        "record": str(partition.output / record.dossier.path),
+        "replayed": record.details.replayed.get(finding.challenger.key, 0),
+        "validation": record.details.validation.standing,
+        "approved": bool(record.details.approvals),
+        "record": str(partition.output / record.details.path),
     }
 
 

@@ -14,7 +14,7 @@ from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.limits import MAX_ROW_CHARS
 from flash_eval_pipeline.storage.files.grid import HEADER_WITHIN, find_header, rows_under
 from flash_eval_pipeline.storage.files.nested import too_long
-from flash_eval_pipeline.storage.files.row import Row, Table
+from flash_eval_pipeline.storage.files.row import Row, Sheet
 
 _SEPARATORS = ",;\t|"
 _TOP_CHARS = 2**17
@@ -28,7 +28,7 @@ def read_delimited(path: Path, columns: Sequence[str]) -> Iterator[Row]:
     def rows() -> Iterator[Row]:
         return rows_under(_lines(path, dialect, title_lines), columns, path.name, table)
 
-    table = Table(
+    table = Sheet(
         first_rows=lambda: islice(rows(), _ROWS_THAT_SETTLE_A_SPELLING),
         semicolons=dialect["delimiter"] == ";",
     )

@@ -8,7 +8,7 @@ from typing import Any
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.storage.files.columns import missing_column
 from flash_eval_pipeline.storage.files.paths import first_step
-from flash_eval_pipeline.storage.files.row import Row, Table
+from flash_eval_pipeline.storage.files.row import Row, Sheet
 
 Cells = Sequence[Any]
 
@@ -36,7 +36,7 @@ def find_header(top: Sequence[Cells], columns: Sequence[str]) -> tuple[tuple[int
     return (named, spans, widths[len(top[header])], len(top[header])), header
 
 
-def rows_under(lines: Iterable[tuple[str, Cells]], columns: Sequence[str], place: str, table: Table) -> Iterator[Row]:
+def rows_under(lines: Iterable[tuple[str, Cells]], columns: Sequence[str], place: str, table: Sheet) -> Iterator[Row]:
     """The rows of a table whose first line is its header."""
     lines = iter(lines)
     where, header = next(lines, ("", ()))

@@ -7,13 +7,13 @@ from typing import Any
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.limits import MAX_NESTING, MAX_ROW_CHARS
 from flash_eval_pipeline.storage.files.nested import TOO_DEEP, too_long
-from flash_eval_pipeline.storage.files.row import Row, Table
+from flash_eval_pipeline.storage.files.row import Row, Sheet
 
 _BATCH_ROWS, _BATCH_BYTES = 256, 2**23
 
 
 def read_parquet(path: Path, columns: Sequence[str]) -> Iterator[Row]:
-    name, table, number = path.name, Table(), 0
+    name, table, number = path.name, Sheet(), 0
     for batch in _batches(path):
         if batch.nbytes > MAX_ROW_CHARS:
             for index in range(len(batch)):

@@ -23,7 +23,7 @@ _BROKEN_LIST = re.compile(r"""\[\s*(["'{\[]|[\d.]+\s*,)|\{\s*["']""")
 
 
 @dataclass
-class Table:
+class Sheet:
     """What the rows of one table share: cells may hold JSON, and a column is spelt one way throughout."""
 
     first_rows: Callable[[], Iterable["Row"]] = tuple
@@ -45,7 +45,7 @@ class Row:
 
     values: dict[str, Any]
     where: str
-    table: Table | None = dataclass_field(default=None, repr=False, compare=False)
+    table: Sheet | None = dataclass_field(default=None, repr=False, compare=False)
 
     def has(self, field: str) -> bool:
         """Whether the field is there at all, even if blank."""

@@ -13,7 +13,7 @@ from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.limits import MAX_ROW_CHARS, MAX_WORKBOOK_TEXT_BYTES
 from flash_eval_pipeline.storage.files.grid import HEADER_WITHIN, find_header, rows_under
 from flash_eval_pipeline.storage.files.nested import too_long
-from flash_eval_pipeline.storage.files.row import Row, Table
+from flash_eval_pipeline.storage.files.row import Row, Sheet
 
 _ESCAPED_CONTROL = re.compile("_x(00[01][0-9A-F])_")
 
@@ -38,7 +38,7 @@ def read_workbook(path: Path, columns: Sequence[str]) -> Iterator[Row]:
             )
         _, sheet, header = max(found, key=lambda candidate: candidate[0])
         lines = islice(_lines(sheet, path.name), header, None)
-        yield from rows_under(lines, columns, path.name, Table())
+        yield from rows_under(lines, columns, path.name, Sheet())
 
 
 def _open(path: Path) -> Any:

@@ -6,7 +6,7 @@ from datetime import date
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.contract.sources import Source
 from flash_eval_pipeline.core.errors import FlashEvalError
-from flash_eval_pipeline.storage.sources.extraction import Extraction, Request, SourceQuery
+from flash_eval_pipeline.storage.sources.extraction import Extraction, SourceQuery, SourceRequest
 from flash_eval_pipeline.storage.sources.file import read_file
 from flash_eval_pipeline.storage.sources.langfuse import read_langfuse
 from flash_eval_pipeline.storage.sources.traffic import read_traffic
@@ -27,7 +27,7 @@ def read_source(
 
     `columns` are the dotted fields that the caller cannot do without.
     """
-    request = Request(source, until, operation, columns, None if ids is None else frozenset(ids))
+    request = SourceRequest(source, until, operation, columns, None if ids is None else frozenset(ids))
     if source.path:
         return read_file(contract.path(source.path), contract.folder, request)
     if source.mongo:

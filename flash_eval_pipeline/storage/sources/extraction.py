@@ -45,7 +45,7 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Request:
+class SourceRequest:
     source: Source
     until: date
     operation: str | None

@@ -9,16 +9,16 @@ from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.filters import Cell, Getter, compile_filter, filter_fields, with_literals
 from flash_eval_pipeline.storage.files import Row, file_hash, read_rows
 from flash_eval_pipeline.storage.files.columns import require_columns
-from flash_eval_pipeline.storage.sources.extraction import Extraction, Request, extended_json
+from flash_eval_pipeline.storage.sources.extraction import Extraction, SourceRequest, extended_json
 
 
-def read_file(path: Path, project: Path, request: Request) -> Extraction:
+def read_file(path: Path, project: Path, request: SourceRequest) -> Extraction:
     location = path.relative_to(project).as_posix() if path.is_relative_to(project) else path.name
     rows = read_rows(path, columns=request.needed)
     return filtered(rows, request, path.name, kind="file", location=location, file_hash=file_hash(path))
 
 
-def filtered(rows: Iterator[Row], request: Request, place: str, **query: Any) -> Extraction:
+def filtered(rows: Iterator[Row], request: SourceRequest, place: str, **query: Any) -> Extraction:
     """For any source that cannot apply the filter itself."""
     if filter := request.source.filter:
         rows = _matching(rows, compile_filter(filter), sorted(filter_fields(filter)), place)

@@ -12,7 +12,7 @@ from flash_eval_pipeline.storage.files import Row
 from flash_eval_pipeline.storage.files.columns import require_columns
 from flash_eval_pipeline.storage.files.nested import parse_cell
 from flash_eval_pipeline.storage.langfuse import OFFLINE_ENVIRONMENT, LangfuseProject
-from flash_eval_pipeline.storage.sources.extraction import Extraction, Request
+from flash_eval_pipeline.storage.sources.extraction import Extraction, SourceRequest
 from flash_eval_pipeline.storage.sources.file import filtered
 from flash_eval_pipeline.storage.sources.traffic import baseline_answers, prompt_fields
 
@@ -24,7 +24,7 @@ _IDS_PER_REQUEST = 50
 _PAGE_TIMEOUT_S = 60  # the server may search for 45
 
 
-def read_langfuse(contract: Contract, request: Request) -> Extraction:
+def read_langfuse(contract: Contract, request: SourceRequest) -> Extraction:
     project, named = LangfuseProject(contract), request.source.langfuse
     name = named if isinstance(named, str) else request.operation
     place = f"Langfuse ({project.address}, generations named '{name}')"
@@ -32,7 +32,7 @@ def read_langfuse(contract: Contract, request: Request) -> Extraction:
     return filtered(baseline_answers(contract, request, rows, place), request, place, kind="langfuse", location=place)
 
 
-def _rows(project: LangfuseProject, name: str | None, request: Request) -> Iterator[Row]:
+def _rows(project: LangfuseProject, name: str | None, request: SourceRequest) -> Iterator[Row]:
     seen: set[str] = set()  # the server may give a row twice
     for search in _searches(request):
         for found in _generations(project, name=name, **search):
@@ -44,7 +44,7 @@ def _rows(project: LangfuseProject, name: str | None, request: Request) -> Itera
                     raise FlashEvalError(f"The Langfuse generation {found.id}: {error}.") from None
 
 
-def _searches(request: Request) -> Iterator[dict[str, Any]]:
+def _searches(request: SourceRequest) -> Iterator[dict[str, Any]]:
     if request.window:
         yield {"from_start_time": request.window.start, "to_start_time": request.window.end}
     elif request.ids and request.source.fields.id == "input_id":

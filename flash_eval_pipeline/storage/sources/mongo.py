@@ -12,14 +12,14 @@ from flash_eval_pipeline.storage.files import Row
 from flash_eval_pipeline.storage.files.columns import field_names, missing_column
 from flash_eval_pipeline.storage.files.nested import check_depth
 from flash_eval_pipeline.storage.sources import mongo_query
-from flash_eval_pipeline.storage.sources.extraction import NO_TIMESTAMP, Extraction, Request, extended_json
+from flash_eval_pipeline.storage.sources.extraction import NO_TIMESTAMP, Extraction, SourceRequest, extended_json
 from flash_eval_pipeline.storage.sources.mongo_client import connect
 
 _NEWEST_FIRST = [("_id", -1)]
 _LOOKED_AT = 50
 
 
-def read_mongo(mongo: Mongo, request: Request) -> Extraction:
+def read_mongo(mongo: Mongo, request: SourceRequest) -> Extraction:
     clauses = mongo_query.chosen(request)
     skipped: Counter[str] = Counter()
     with connect(mongo) as collection:
@@ -51,7 +51,7 @@ def _row(collection: Collection[dict[str, Any]], document: dict[str, Any]) -> Ro
     return Row(document, f"{collection.full_name} document {document.get('_id')}")
 
 
-def _require_fields(collection: Collection[dict[str, Any]], request: Request) -> None:
+def _require_fields(collection: Collection[dict[str, Any]], request: SourceRequest) -> None:
     newest = [_row(collection, found) for found in collection.find(sort=_NEWEST_FIRST, limit=_LOOKED_AT)]
     # The server chooses rows by these, and knows a name only as it is spelt there.
     exact = (request.window and request.window.field, request.ids is not None and request.source.fields.id)

@@ -12,7 +12,7 @@ from bson import ObjectId, Regex
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.filters import with_literals
 from flash_eval_pipeline.core.spelling import EPOCH_SECONDS, EPOCH_UNITS
-from flash_eval_pipeline.storage.sources.extraction import Request, Window
+from flash_eval_pipeline.storage.sources.extraction import SourceRequest, Window
 
 Query = dict[str, Any]
 
@@ -20,7 +20,7 @@ _RUNS_CODE = ("$where", "$function", "$accumulator")
 _OTHER_TYPES = ["object", "array", "binData", "bool", "regex", "javascript", "timestamp"]
 
 
-def chosen(request: Request) -> list[Query]:
+def chosen(request: SourceRequest) -> list[Query]:
     """A clause each for the filter, the operation and the ids."""
     fields = request.source.fields
     clauses = [with_literals(request.source.filter)]

@@ -11,11 +11,11 @@ from flash_eval_pipeline.core.interactions import Interaction
 from flash_eval_pipeline.storage.files import Row
 from flash_eval_pipeline.storage.files.columns import require_columns
 from flash_eval_pipeline.storage.interactions import read_interactions
-from flash_eval_pipeline.storage.sources.extraction import Extraction, Request
+from flash_eval_pipeline.storage.sources.extraction import Extraction, SourceRequest
 from flash_eval_pipeline.storage.sources.file import filtered
 
 
-def read_traffic(contract: Contract, request: Request) -> Extraction:
+def read_traffic(contract: Contract, request: SourceRequest) -> Extraction:
     named = request.source.traffic
     surface = named if isinstance(named, str) else request.operation
     place = f"the traffic log of '{surface}'"
@@ -32,7 +32,7 @@ def prompt_fields(messages: Sequence[Message]) -> dict[str, Any]:
     return {"input_text": text, "prompt": text, "messages": answerable, "system": "\n\n".join(system) or None}
 
 
-def baseline_answers(contract: Contract, request: Request, rows: Iterable[Row], place: str) -> Iterator[Row]:
+def baseline_answers(contract: Contract, request: SourceRequest, rows: Iterable[Row], place: str) -> Iterator[Row]:
     """Another arm's answer is not the baseline's: its row has no stored answer, but still counts as volume.
 
     A contract that maps or filters on the model has made its own choice.

@@ -1,0 +1,76 @@
+"""What a model is asked, in no provider's format."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from flash_eval_pipeline.core.contract.models import Settings
+
+Role = Literal["system", "developer", "user", "assistant"]
+WireFormat = Literal["openai", "responses", "anthropic", "google"]
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    url: str  # a `data:` URL, or a web address, which is passed on and never fetched
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # JSON text, kept as the model wrote it, since it may be broken
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    call_id: str
+    parts: tuple[Text | Image, ...]
+    is_error: bool = False
+
+
+Part = Text | Image | ToolCall | ToolResult
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """One message of a conversation. Tool results stand in a user's turn."""
+
+    role: Role
+    parts: tuple[Part, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    name: str
+    description: str | None
+    parameters: dict[str, Any]  # a JSON schema
+    strict: bool | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Original:
+    """A request's body as an application sent it. A model that speaks this format gets it whole."""
+
+    format: WireFormat
+    body: dict[str, Any]
+    untranslated: tuple[str, ...] = ()  # what the body holds that the other fields of a `Request` cannot
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A conversation for a model to continue."""
+
+    turns: tuple[Turn, ...]
+    settings: Settings = field(default_factory=Settings)  # the contract's; they replace any in `sampling`
+    tools: tuple[Tool, ...] = ()
+    tool_choice: Literal["auto", "required", "none"] | None = None
+    forced_tool: str | None = None  # the one tool that must be called
+    # The application's own settings: max_tokens, temperature, top_p, top_k, stop, seed, presence_penalty,
+    # frequency_penalty, parallel_tool_calls, thinking (as in `Settings`), json_schema, and json_object (true).
+    sampling: dict[str, Any] = field(default_factory=dict)
+    original: Original | None = None

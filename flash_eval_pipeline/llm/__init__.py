@@ -1,0 +1,1 @@
+"""The one call engine, with its providers, prices and budget."""

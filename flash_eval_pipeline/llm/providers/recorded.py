@@ -1,0 +1,136 @@
+"""Answers read from a file, and the writing of such files."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, cast, get_args
+
+from flash_eval_pipeline.core.calls import Answer, Call, CallResult, NoAnswer, Stop, Usage
+from flash_eval_pipeline.core.errors import FlashEvalError, suggest
+from flash_eval_pipeline.core.prices import PricePeriod
+from flash_eval_pipeline.storage.atomic import replacing
+from flash_eval_pipeline.storage.files import Row, file_hash, read_rows
+
+_STOPS = get_args(Stop)
+_COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+
+_Key = tuple[str | None, str, int | None]  # operation, id and repeat; None serves them all
+
+
+@dataclass(frozen=True)
+class Recording:
+    name: str
+    digest: str
+    answers: dict[_Key, Answer | None]  # None where the row holds no output
+
+    def find(self, operation: str, call: Call) -> Answer | None:
+        for key in _keys_for(operation, call):
+            if key in self.answers:
+                return self.answers[key]
+        return None
+
+    def reply(self, operation: str, call: Call, prices: PricePeriod | None) -> CallResult:
+        answer = self.find(operation, call)
+        if answer is None:
+            return NoAnswer(sys.intern(f"{self.name} has no answer for this sample. Add its row."))
+        return replace(answer, cost_usd=prices.call_cost_usd(answer.usage)) if prices and answer.usage else answer
+
+    def check_matches(self, operation: str, calls: Sequence[Call]) -> None:
+        wanted = {call.input_id for call in calls}
+        if any(input_id in wanted and its in (operation, None) for its, input_id, _ in self.answers):
+            return
+        ids = (input_id for its, input_id, _ in self.answers if its in (operation, None))
+        if (example := next(ids, None)) is None:
+            raise FlashEvalError(f"{self.name} has no row for '{operation}'. Add rows, or mend `operation`.")
+        raise FlashEvalError(
+            f"No `input_id` in {self.name} is a sample of '{operation}': it has ids like '{example}', "
+            f"and the samples have ids like '{calls[0].input_id}'. Check that it is the right file."
+        )
+
+
+_last_read: dict[Path, Recording] = {}
+
+
+def read_recorded(path: Path) -> Recording:
+    """The file as it is now. It is parsed again only if its bytes have changed."""
+    digest = file_hash(path)
+    if path not in _last_read or _last_read[path].digest != digest:
+        _last_read[path] = Recording(path.name, digest, _read_answers(path))
+    return _last_read[path]
+
+
+def write_recorded(path: Path, rows: Iterable[tuple[str, Call, Answer]]) -> None:
+    """Write (operation, call, answer) rows as JSON Lines that read back as the same answers."""
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(json.dumps(_columns(*row), ensure_ascii=False) + "\n" for row in rows)
+
+
+def _columns(operation: str, call: Call, answer: Answer) -> dict[str, Any]:
+    counts = asdict(answer.usage) if answer.usage else {}
+    columns = {
+        "operation": operation,
+        "input_id": call.input_id,
+        "repeat": call.repeat,
+        "output": answer.text,
+        "stop": answer.stop,
+        "served_model": answer.served_model,
+        "latency_ms": answer.latency_ms,
+        "lag_ms": answer.lag_ms or None,
+        **{name: count for name, count in counts.items() if count or not name.startswith("cache")},
+    }
+    return {name: value for name, value in columns.items() if value is not None}
+
+
+def _keys_for(operation: str, call: Call) -> tuple[_Key, ...]:
+    """The most particular first."""
+    sample, repeat = call.input_id, call.repeat
+    return (operation, sample, repeat), (operation, sample, None), (None, sample, repeat), (None, sample, None)
+
+
+def _read_answers(path: Path) -> dict[_Key, Answer | None]:
+    answers: dict[_Key, Answer | None] = {}
+    for row in read_rows(path, columns=["input_id", "output"]):
+        if (input_id := row.identifier("input_id")) is None:
+            raise FlashEvalError(f"{row.where} has no `input_id`. Give it one, or delete the row.")
+        key, answer = (_word(row, "operation"), input_id, row.integer("repeat")), _answer(row)
+        earlier = answers.get(key)
+        if earlier and answer and earlier != answer:
+            raise FlashEvalError(
+                f"{row.where}: the id '{input_id}' has a different answer in an earlier row. "
+                "Keep one, or tell them apart with `operation` or `repeat`."
+            )
+        answers[key] = earlier or answer
+    return answers
+
+
+def _answer(row: Row) -> Answer | None:
+    text, stop = row.text("output"), _word(row, "stop")
+    if text is None:
+        # An empty text is an answer. In a table it looks like a missing one, unless `stop` is given.
+        blank = row.values.get("output")
+        if not (stop if row.table else isinstance(blank, str)):
+            return None
+        text = blank if isinstance(blank, str) else ""
+    if stop and stop not in _STOPS:
+        raise FlashEvalError(f"{row.where}, field 'stop': '{stop[:60]}' is unknown. {suggest(stop, _STOPS)}")
+    latency_ms, lag_ms = row.number("latency_ms"), row.number("lag_ms")
+    fresh, output, cached, written = counts = [row.integer(name) for name in _COUNTS]
+    for name, value in zip(("latency_ms", "lag_ms", *_COUNTS), (latency_ms, lag_ms, *counts), strict=True):
+        if value and not 0 <= value < 2**31:
+            raise FlashEvalError(f"{row.where}, field '{name}': {value} is impossible. Mend it, or leave it blank.")
+    return Answer(
+        text,
+        cast(Stop, stop or "complete"),
+        served_model=_word(row, "served_model"),
+        usage=None if fresh is None or output is None else Usage(fresh, output, cached or 0, written or 0),
+        latency_ms=latency_ms,
+        lag_ms=lag_ms or 0.0,
+    )
+
+
+def _word(row: Row, field: str) -> str | None:
+    """A value that many rows repeat, kept in memory once."""
+    text = row.text(field)
+    return sys.intern(text.strip()) if text else None

@@ -1,0 +1,182 @@
+"""Holding a project to its lock: adding to it, refusing what differs from it, and amending it."""
+
+import getpass
+from collections.abc import Callable, Sequence
+
+from flash_eval_pipeline.core import clock
+from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.hashing import short
+from flash_eval_pipeline.parity.golden.frozen import freeze, reference
+from flash_eval_pipeline.parity.lock_file import (
+    Amendment,
+    Attempt,
+    Lock,
+    LockedOperation,
+    differences,
+    lock_path,
+    read_lock,
+    version_of,
+    write_lock,
+)
+from flash_eval_pipeline.parity.rules import Rules, rules_of
+from flash_eval_pipeline.parity.setup import DrawOptions, Setup, prepare
+from flash_eval_pipeline.parity.tables import SAMPLE_SCORES, was_scored
+from flash_eval_pipeline.storage.atomic import exclusive
+
+_CHANGES_SHOWN = 20
+
+
+def admit(
+    contract: Contract,
+    operations: Sequence[str],
+    options: DrawOptions,
+    check: Callable[[Setup], object] = lambda setup: None,
+) -> list[Setup]:
+    """Lock what is new and refuse what has changed. Nothing is written unless every `check` passes."""
+    with exclusive(contract.folder, "contract"):
+        lock = read_lock(contract)
+        _refuse([change for name in operations for change in rule_changes(lock, name, rules_of(contract, name))])
+        setups = [prepare(contract, lock, name, options) for name in operations]
+        _refuse([change for setup in setups for change in golden_changes(lock, setup)], options)
+        for setup in setups:
+            check(setup)
+        _store(contract, lock, setups, _lost_lock(contract, lock, setups))
+    return setups
+
+
+def amend(contract: Contract, operations: Sequence[str], options: DrawOptions, reason: str) -> list[str]:
+    """Accept the contract as it stands, on the record. Returns what changed."""
+    if not reason.strip():
+        raise FlashEvalError("An amendment needs a reason; every later record shows it.")
+    with exclusive(contract.folder, "contract"):
+        lock = read_lock(contract)
+        setups = [prepare(contract, lock, name, options) for name in operations]
+        changed = [change for setup in setups for change in unamended(lock, setup)]
+        for setup in setups:
+            _ = setup.calls  # a prompt that cannot be rendered must not be locked
+        amendments = [_amendment(reason, changed)] if changed else []
+        _store(contract, lock, setups, _lost_lock(contract, lock, setups) + amendments)
+    return changed
+
+
+def freeze_for_review(contract: Contract, operations: Sequence[str], options: DrawOptions) -> list[Setup]:
+    """Freeze the golden sets that are not locked yet, without locking them."""
+    with exclusive(contract.folder, "contract"):
+        lock = read_lock(contract)
+        setups = [prepare(contract, lock, name, options) for name in operations]
+        _refuse([change for setup in setups for change in golden_changes(lock, setup)], options)
+        for setup in setups:
+            freeze(contract, setup.operation, setup.golden)
+    return setups
+
+
+def locked_rules(contract: Contract, operation: str) -> tuple[Rules, str]:
+    """An operation's rules and the hash of its golden set, provided that the contract is as locked."""
+    lock, rules = read_lock(contract), rules_of(contract, operation)
+    _refuse(rule_changes(lock, operation, rules))
+    locked = lock.operations.get(operation)
+    if locked is None or version_of(rules, locked.golden.hash) not in locked.versions:
+        raise FlashEvalError(f"{operation} is not locked as it stands. Materialize golden_set first.")
+    return rules, locked.golden.hash
+
+
+def note_attempts(contract: Contract, operation: str, rules: Rules, golden_hash: str) -> None:
+    """Called before challengers answer, so that one that is dropped later still shows in the records."""
+    attempts = [
+        Attempt(
+            operation=operation,
+            golden_hash=golden_hash,
+            challenger=key,
+            model=model.model or model.address,
+            prompt_hash=model.prompt_hash if model.prompt else None,
+            request_hash=model.request_hash,
+            price=model.price,
+        )
+        for key, model in rules.models.items()
+        if key in rules.challengers
+    ]
+    with exclusive(contract.folder, "contract"):
+        lock = read_lock(contract)
+        if new := [attempt for attempt in attempts if attempt not in lock.tried]:
+            write_lock(contract, lock.model_copy(update={"tried": lock.tried + new}))
+
+
+def unamended(lock: Lock, setup: Setup) -> list[str]:
+    """All that differs from the lock, in the rules and in the golden set."""
+    return rule_changes(lock, setup.operation, setup.rules) + golden_changes(lock, setup)
+
+
+def rule_changes(lock: Lock, operation: str, rules: Rules) -> list[str]:
+    locked = lock.operations.get(operation)
+    return differences(operation, locked.rules, rules) if locked else []
+
+
+def golden_changes(lock: Lock, setup: Setup) -> list[str]:
+    locked = lock.operations.get(setup.operation)
+    if locked is None or (locked.golden.hash, locked.golden.manifest) == (
+        setup.golden.hash,
+        setup.golden.manifest,
+    ):
+        return []
+    if locked.golden.hash == setup.golden.hash:
+        return [f"{setup.operation}.golden_set: the same samples, drawn again"]
+    added = sorted(set(setup.golden.manifest.fields) - set(locked.golden.manifest.fields))
+    return [
+        f"{setup.operation}.golden_set: {short(locked.golden.hash)} -> {short(setup.golden.hash)}"
+        + (f", now with the fields {', '.join(added)}" if added else "")
+    ]
+
+
+def _refuse(changed: list[str], options: DrawOptions | None = None) -> None:
+    if changed:
+        flags = " --redraw" if options and options.anew else ""
+        flags += f" --golden {options.file}" if options and options.file else ""
+        more = [f"and {len(changed) - _CHANGES_SHOWN} more"] if len(changed) > _CHANGES_SHOWN else []
+        raise FlashEvalError(
+            "The rules differ from contract.lock:\n"
+            + "".join(f"  {change}\n" for change in changed[:_CHANGES_SHOWN] + more)
+            + f"Put them back, or record the change with `flash-eval lock --amend REASON{flags}`."
+            + " A changed `source` draws a new golden set." * any(".source." in change for change in changed)
+        )
+
+
+def _lost_lock(contract: Contract, lock: Lock, setups: Sequence[Setup]) -> list[Amendment]:
+    """Deleting the lock is no way around it: rules locked after results exist say so."""
+    outputs = {contract.output_dir, *(folder.parent for folder in contract.folder.glob(f"*/{SAMPLE_SCORES.name}"))}
+    late = [
+        f"{setup.operation}: locked again"
+        for setup in setups
+        if setup.operation not in lock.operations and any(was_scored(each, setup.operation) for each in outputs)
+    ]
+    return (
+        [_amendment("The earlier lock was missing; these rules were locked after results existed.", late)]
+        if late
+        else []
+    )
+
+
+def _amendment(reason: str, changed: list[str]) -> Amendment:
+    return Amendment(at=clock.now(), by=getpass.getuser(), reason=reason.strip(), changes=changed)
+
+
+def _store(contract: Contract, lock: Lock, setups: Sequence[Setup], amendments: list[Amendment]) -> None:
+    operations = dict(lock.operations)
+    for setup in setups:
+        freeze(contract, setup.operation, setup.golden)
+        earlier = operations.get(setup.operation)
+        departed = {
+            key: model
+            for key, model in (earlier.rules.models if earlier else {}).items()
+            if key != setup.rules.baseline
+        }
+        versions = [*(earlier.versions if earlier else []), version_of(setup.rules, setup.golden.hash)]
+        operations[setup.operation] = LockedOperation(
+            locked_at=earlier.locked_at if earlier else clock.now(),
+            rules=setup.rules.model_copy(update={"models": departed | setup.rules.models}),
+            golden=reference(setup.operation, setup.golden),
+            versions=list(dict.fromkeys(versions)),
+        )
+    updated = lock.model_copy(update={"operations": operations, "amendments": lock.amendments + amendments})
+    if updated != lock or not lock_path(contract).exists():
+        write_lock(contract, updated)

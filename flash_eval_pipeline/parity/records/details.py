@@ -1,0 +1,203 @@
+"""What a record says beyond the results. It is stored with the record, so that an audit can write it again."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from itertools import combinations
+from pathlib import Path
+
+from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.hashing import fingerprint
+from flash_eval_pipeline.core.record import Record
+from flash_eval_pipeline.core.version import VERSION
+from flash_eval_pipeline.parity.amendments import rule_changes
+from flash_eval_pipeline.parity.golden.profile import review_golden_set
+from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, Manifest
+from flash_eval_pipeline.parity.lock_file import Amendment, Attempt, Lock, read_lock
+from flash_eval_pipeline.parity.people.signoff import (
+    Approval,
+    Correction,
+    approvals_of,
+    corrections_of,
+    was_reviewed,
+)
+from flash_eval_pipeline.parity.people.validation import LabelSet, Validation
+from flash_eval_pipeline.parity.results import Results
+from flash_eval_pipeline.parity.setup import source_change
+from flash_eval_pipeline.parity.tables import (
+    DECISION_RECORDS,
+    OPERATION_GATES,
+    STAGES,
+    DecisionRow,
+    stored_partitions,
+)
+from flash_eval_pipeline.parity.verdict.findings import Finding
+from flash_eval_pipeline.storage.tables import HISTORY
+
+
+class RecordDetails(Record):
+    version: str
+    contract_id: str
+    record_id: str
+    path: str  # relative to the output folder
+    record_hash: str
+    approvals: list[Approval]  # of this very hash; none makes it a draft
+    approved_before: bool  # with other results
+    golden_reviewed: bool
+    validation: Validation
+    corrections: list[Correction]
+    locked_at: datetime | None
+    amendments: list[Amendment]
+    tried: list[Attempt]
+    warnings: list[str]
+    replayed: dict[str, int]
+    run_ids: list[str]
+
+
+@dataclass(frozen=True)
+class DecisionRecord:
+    """A record that has been written: its results and its details."""
+
+    results: Results
+    details: RecordDetails
+
+
+def compile_details(contract: Contract, results: Results) -> RecordDetails:
+    partition, golden, rules = results.partition, results.golden, results.rules
+    operation, lock = partition.operation, read_lock(contract)
+    contract.operation(operation)
+    record_id = f"MSD-{list(contract.operations).index(operation) + 1:03}"
+    validation = LabelSet(contract, operation, golden, rules.scoring).validation()
+    corrections = corrections_of(contract, results)
+    record_hash = hash_record(partition.header(OPERATION_GATES).hash, validation, corrections)
+    approvals = approvals_of(contract, operation, partition.run_date)
+    locked = lock.operations.get(operation)
+    tried = [each for each in lock.tried if each.golden_hash == golden.hash]
+    return RecordDetails(
+        version=VERSION,
+        contract_id=contract.id,
+        record_id=record_id,
+        path=f"records/{partition.run_date}/{record_id}-{operation}.md",
+        record_hash=record_hash,
+        approvals=[each for each in approvals if each.record_hash == record_hash],
+        approved_before=any(each.record_hash != record_hash for each in approvals),
+        golden_reviewed=was_reviewed(contract, golden.hash),
+        validation=validation,
+        corrections=corrections,
+        locked_at=locked.locked_at if locked else None,
+        amendments=lock.amendments,
+        tried=tried,
+        warnings=[
+            *review_golden_set(operation, golden, rules),
+            *source_change(contract, golden.manifest),
+            *(["The rules were amended after these results were scored."] if is_superseded(lock, results) else []),
+            *_other_tries(operation, tried),
+            *_replaced_decisions(results),
+        ],
+        replayed=Counter(output.model for output in results.outputs if output.replayed),
+        run_ids=list(dict.fromkeys(filter(None, (partition.header(stage).run_id for stage in STAGES[:-1])))),
+    )
+
+
+def is_superseded(lock: Lock, results: Results) -> bool:
+    operation = results.partition.operation
+    locked = lock.operations.get(operation)
+    return bool(locked and (rule_changes(lock, operation, results.rules) or locked.golden.hash != results.golden.hash))
+
+
+def _other_tries(operation: str, tried: Sequence[Attempt]) -> Iterator[str]:
+    """A new name needs no amendment, so it must not hide a second try under softer rules or a lower price."""
+    for other in dict.fromkeys(each.operation for each in tried if each.operation != operation):
+        yield f"This golden set was also run as the operation '{other}', under that operation's rules."
+    for first, second in combinations((each for each in tried if each.operation == operation), 2):
+        if (
+            first.request_hash == second.request_hash
+            and first.challenger != second.challenger
+            and first.price != second.price
+        ):
+            yield f"'{second.challenger}' is the same model and prompt as '{first.challenger}', at another price."
+
+
+def _replaced_decisions(results: Results) -> list[str]:
+    now = {finding.challenger.key: finding.decision for finding in results.findings}
+    folder = OPERATION_GATES.path(results.partition.output / HISTORY, results.partition.keys).parent
+    earlier = (row for file in folder.glob("*.parquet") for row in OPERATION_GATES.read_file(file).rows)
+    return sorted(
+        {
+            f"This replaces a {row.decision} for '{row.challenger}' on the same run date, which is kept in {HISTORY}/."
+            for row in earlier
+            if row.decision and row.decision != now.get(row.challenger, row.decision)
+        }
+    )
+
+
+def hash_record(gates_hash: str, validation: Validation, corrections: Sequence[Correction]) -> str:
+    """What an approval signs. Run ids and replay counts are left out: running again changes no result."""
+    added = [validation.model_dump(mode="json", exclude_defaults=True), [each.tags for each in corrections]]
+    return fingerprint([gates_hash, *added])
+
+
+def decision_rows(findings: Sequence[Finding], details: RecordDetails) -> list[DecisionRow]:
+    return [
+        DecisionRow(
+            challenger=finding.challenger.key,
+            decision=finding.decision,
+            reasons=finding.reasons,
+            record_id=details.record_id,
+            record_path=details.path,
+            record_hash=details.record_hash,
+            approved_by=", ".join(dict.fromkeys(each.by for each in details.approvals)) or None,
+            validation=details.validation.standing,
+        )
+        for finding in findings
+    ]
+
+
+def stored_record(results: Results) -> DecisionRecord:
+    return DecisionRecord(
+        results, RecordDetails.model_validate(results.partition.header(DECISION_RECORDS).meta["dossier"])
+    )
+
+
+def stored_records(output: Path, run_date: date | None) -> list[DecisionRecord]:
+    """A run date's records in contract order, without any whose earlier stages are being replaced."""
+    records = [
+        stored_record(Results(partition))
+        for partition in stored_partitions(output, run_date)
+        if partition.header(DECISION_RECORDS).meta["inputs"]
+        == {stage.name: partition.header(stage).hash for stage in STAGES[:-1]}
+    ]
+    if not records:
+        raise FlashEvalError(
+            f"The run of {run_date or 'the latest date'} is unfinished. Finish it with `flash-eval run`."
+        )
+    return sorted(records, key=lambda record: record.details.record_id)
+
+
+def alerts(record: DecisionRecord) -> list[str]:
+    """What must stand next to the decision, wherever that is shown."""
+    results, validation = record.results, record.details.validation
+    first, found = results.findings[0], []
+    if first.noise and first.noise.rerun.state == "fail":
+        found.append(
+            f"The baseline fails its own gate: rerun, {first.noise.rerun.flagged:,} of its "
+            f"{first.noise.rerun.answered:,} answers are flagged against its stored ones. Either the gate cannot be "
+            "met, or the prompt is not production's."
+        )
+    if validation.standing == "red_flag":
+        agreed = sum(not each.flagged for each in validation.checked)
+        found.append(
+            f"Red flag: the reviewer agreed with only {agreed} of {validation.wanted} stored answers. "
+            "Read parity conservatively."
+        )
+    if results.answers_date != results.partition.run_date:
+        found.append(f"No calls were made for this record: it reuses the answers of {results.answers_date}.")
+    frozen_on = Manifest.model_validate(results.partition.header(GOLDEN_SET).meta["manifest"]).frozen_at.date()
+    if results.partition.run_date < frozen_on - timedelta(1):
+        found.append(
+            f"This record is backdated: its prices and its 365 days start on {results.partition.run_date}, "
+            f"but its golden set was frozen on {frozen_on}."
+        )
+    return found

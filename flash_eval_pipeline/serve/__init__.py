@@ -1,0 +1,1 @@
+"""Live traffic: the gateway that applications call, its routing and its log."""

@@ -1,0 +1,55 @@
+"""The engine's client, with the patience that suits a call for which a person is waiting."""
+
+import asyncio
+from datetime import date
+
+from flash_eval_pipeline.core import clock
+from flash_eval_pipeline.core.calls import Call, CallResult, Message, NoAnswer
+from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.llm.client import ModelClient
+from flash_eval_pipeline.llm.pricing import prices_on
+from flash_eval_pipeline.llm.providers import check_settings
+
+_NO_REAL_LIMIT = 1024
+
+
+class LiveClient(ModelClient):
+    """With `has_fallback` it gives up early, since another model stands ready."""
+
+    def __init__(self, contract: Contract, key: str, *, has_fallback: bool) -> None:
+        model = contract.model(key)
+        if model.provider == "recorded":
+            raise FlashEvalError(f"Model '{key}' is a file of recorded answers, which cannot serve a live call.")
+        self._settings = model.settings
+        check_settings(key, model, self._settings)
+        live = {"concurrency": _NO_REAL_LIMIT} | ({"max_attempts": 1} if has_fallback else {})
+        unset = live.keys() - contract.models[key].model_fields_set
+        self._model = model.model_copy(update={name: live[name] for name in unset})
+        self._has_fallback = has_fallback
+        self._priced_on: date | None = None
+        super().__init__(key, self._model, None)
+        self._reprice()
+
+    async def ask(self, trace_id: str, messages: tuple[Message, ...]) -> CallResult:
+        self._reprice()
+        if self._has_fallback and await self._is_backing_off():
+            return NoAnswer("The server is down or overloaded, and is being left alone for a moment.")
+        try:
+            async with asyncio.timeout(self._model.timeout_s):
+                return await self.answer(Call(self._key, trace_id, messages, self._settings))
+        except TimeoutError:
+            return NoAnswer(f"No answer came within {self._model.timeout_s:g} s, the model's `timeout_s`.")
+
+    async def _is_backing_off(self) -> bool:
+        if not self._throttle.back_offs:
+            return False
+        try:
+            async with asyncio.timeout(0), self._throttle.slot(retry=True):
+                return False
+        except TimeoutError:
+            return True
+
+    def _reprice(self) -> None:
+        if (today := clock.today()) != self._priced_on:
+            self.prices, self._priced_on = prices_on(self._model, today), today

@@ -1,0 +1,170 @@
+"""The comparison of the trained arms with the base model and the ceiling: what is asked, and what it shows."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.core.contract.models import Model
+from flash_eval_pipeline.core.contract.training import STAGES
+from flash_eval_pipeline.core.errors import FlashEvalError, suggest
+from flash_eval_pipeline.core.hashing import fingerprint, short
+from flash_eval_pipeline.llm.weights import weights_version
+from flash_eval_pipeline.reporting.formats import count
+from flash_eval_pipeline.storage.atomic import write_text
+from flash_eval_pipeline.training.examples import Example
+from flash_eval_pipeline.training.export import export_folder
+from flash_eval_pipeline.training.gap import Points, Share, share_of_gap
+from flash_eval_pipeline.training.tasks import AdapterManifest, TrainingTask
+
+_NAME = re.compile(r"train-[0-9a-f]{12}")
+_ANSWER_SHAPING = {"provider", "model", "base_url", "path", "adapter"}
+_FEW_USERS = 10
+
+
+def is_evaluation(experiment: str) -> bool:
+    """Its verdicts are on held-out prompts, so they are never trained on."""
+    return bool(_NAME.fullmatch(experiment))
+
+
+@dataclass(frozen=True)
+class Step:
+    """A change from one arm to another."""
+
+    name: str
+    before: str
+    after: str
+    share: Share
+
+
+@dataclass(frozen=True)
+class HeldOutEvaluation:
+    contract: Contract
+    surface: str
+    judge: str
+    prompts: list[Example]
+    trained: dict[str, AdapterManifest]
+
+    @property
+    def arms(self) -> list[str]:
+        return [self.contract.training.base_arm, *self.trained, self.contract.training.ceiling]
+
+    @property
+    def experiment(self) -> str:
+        """Other weights, prompts, settings or rubric make another experiment; the same ones resume it."""
+        models = {key: self.contract.model(key) for key in (*self.arms, self.judge)}
+        players = [
+            [key, weights_version(model), model.model_dump(include=_ANSWER_SHAPING), model.settings.model_dump()]
+            for key, model in models.items()
+        ]
+        judging = [self.surface, self.contract.surfaces[self.surface].rubric, self.contract.judge]
+        return f"train-{short(fingerprint([players, judging, self._rows()]))}"
+
+    def write_inputs(self) -> Path:
+        path = export_folder(self.contract) / "compared.jsonl"
+        write_text(path, "".join(json.dumps(row) + "\n" for row in self._rows()))
+        return path
+
+    def steps(self, points: Mapping[str, Points]) -> list[Step]:
+        settings = self.contract.training
+        base, ours = settings.base_arm, (settings.arm("sft"), settings.arm("dpo"))
+        changes = []
+        for dataset in (None, *settings.datasets):
+            sft, dpo = settings.arm("sft", dataset), settings.arm("dpo", dataset)
+            on = f" on {dataset}" if dataset else ""
+            changes += [(f"SFT{on}", base, sft), (f"DPO after SFT{on}", sft, dpo), (f"SFT and DPO{on}", base, dpo)]
+            if dataset:
+                changes += [(f"Feedback over {dataset}, SFT", sft, ours[0])]
+                changes += [(f"Feedback over {dataset}, SFT and DPO", dpo, ours[1])]
+        return [Step(name, a, b, share_of_gap(points[base], points[a], points[b])) for name, a, b in changes]
+
+    def notes(self) -> Iterator[str]:
+        """What a reader must know before quoting a figure."""
+        settings = self.contract.training
+        ceiling, judge = self.contract.model(settings.ceiling), self.contract.model(self.judge)
+        if not (_is_hosted(ceiling) and "sonnet" in (ceiling.model or "").lower()):
+            yield f"The ceiling is a stand-in: {described(ceiling)}. These figures say nothing about Claude Sonnet."
+        if not _is_hosted(judge):
+            yield f"The judge is a stand-in: {described(judge)}. Have people rate some pairs before trusting it."
+        users = len({each.origins[0].user_id for each in self.prompts})
+        if users < _FEW_USERS:
+            yield f"The prompts are from {count(users, 'user')}. The intervals say nothing about other users."
+        yield from self._unequal_sizes()
+        assumed = {key: price.assumption for key in self.arms if (price := self.contract.models[key].price)}
+        for assumption in dict.fromkeys(filter(None, assumed.values())):
+            yield f"The cost of {', '.join(key for key in assumed if assumed[key] == assumption)}: {assumption}."
+
+    def _unequal_sizes(self) -> Iterator[str]:
+        settings = self.contract.training
+        for dataset in settings.datasets:
+            for stage in STAGES:
+                ours, theirs = (self.trained[settings.arm(stage, each)].examples for each in (None, dataset))
+                if ours != theirs:
+                    yield (
+                        f"The sizes differ: {stage.upper()} had {ours:,} examples of feedback and {theirs:,} of "
+                        f"{dataset}. For a fair test, set `training.max_examples` to {theirs}."
+                    )
+
+    def _rows(self) -> list[dict[str, object]]:
+        return [
+            {
+                "input_id": short(fingerprint(each.prompt)),
+                "messages": each.prompt,
+                "context": each.context,
+                "user_id": each.origins[0].user_id,
+            }
+            for each in self.prompts
+        ]
+
+
+def plan_evaluation(
+    contract: Contract, tasks: Sequence[TrainingTask], surface: str | None, size: int
+) -> HeldOutEvaluation:
+    if "training" not in contract.model_fields_set:
+        raise FlashEvalError(f"Add `training: {{}}` to {contract.file.name}, which puts the arms under `models`.")
+    if contract.judge is None:
+        raise FlashEvalError(f"{contract.file.name} names no judge. Add `judge: {{model: KEY}}`.")
+    prompts = [each for each in tasks[0].heldout if surface in (None, each.origins[0].surface)]
+    if not prompts:
+        surfaces = sorted({each.origins[0].surface for each in tasks[0].heldout})
+        raise FlashEvalError(
+            f"No held-out prompt is from '{surface}'. {suggest(surface or '', surfaces)}"
+            if surfaces
+            else "Nothing is held out: that takes feedback from two users or more, with their `user_id`."
+        )
+    trained = {}
+    for task in sorted(tasks, key=lambda each: each.dataset or ""):
+        if (manifest := task.finished()) is None:
+            raise FlashEvalError(
+                f"{task.arm} is not trained on the present data and settings. Run `flash-eval train dpo`."
+            )
+        trained[task.arm] = manifest
+    distinct = list({each.prompt_key: each for each in prompts}.values())[:size]
+    return HeldOutEvaluation(contract, _judged_as(contract, distinct), contract.judge.model, distinct, trained)
+
+
+def _judged_as(contract: Contract, prompts: Sequence[Example]) -> str:
+    """The surface whose rubric is used. Prompts of several surfaces go together only under the same one."""
+    names = [name for name, _ in Counter(each.origins[0].surface for each in prompts).most_common()]
+    if not (known := [name for name in names if name in contract.surfaces]):
+        raise FlashEvalError(f"The held-out prompts are from {', '.join(names)}. Add that to `surfaces`.")
+    rubrics = [contract.surfaces[name].rubric if name in known else None for name in names]
+    if any(rubric != rubrics[0] for rubric in rubrics):
+        raise FlashEvalError(f"The surfaces {', '.join(names)} have different rubrics. Choose one with --surface.")
+    return known[0]
+
+
+def described(model: Model) -> str:
+    if model.provider == "recorded":
+        return f"the answers recorded in {model.path}"
+    where = "this machine" if model.provider == "local" else model.base_url or model.provider
+    return f"{model.model}{f' with {model.adapter}' if model.adapter else ''} at {where}"
+
+
+def _is_hosted(model: Model) -> bool:
+    on_this_machine = urlsplit(model.base_url or "").hostname in ("localhost", "127.0.0.1", "::1")
+    return model.provider not in ("local", "recorded") and not on_this_machine

@@ -1,0 +1,1 @@
+"""Work that spans features, for the command line and Dagster alike."""

@@ -1,0 +1,141 @@
+import threading
+import time
+from dataclasses import replace
+
+import pytest
+
+from flash_eval_pipeline.core.calls import Answer, NoAnswer
+from flash_eval_pipeline.llm.engine import answer_calls
+from flash_eval_pipeline_tests.llm.tools import (
+    PROVIDERS,
+    ask,
+    calls_for,
+    contract_with,
+    journalled,
+    scope,
+)
+from flash_eval_pipeline_tests.support.model_server import KEY, ModelServer, Scripted
+
+
+def first_fails(fault):
+    seen = set()
+    return lambda request: "ok" if request.prompt in seen else seen.add(request.prompt) or fault
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_passing_faults_are_retried_once_each_by_us_alone(tmp_path, provider):
+    faults = [Scripted(status=status) for status in (408, 429, 500, 503, 529)] + [Scripted(drop=True)]
+    bodies = ("<html>", b"\xff\x00", "", {}, [], {"error": {"code": 502}}, {"choices": 1, "content": 1})
+    faults += [Scripted(body=body) for body in bodies]
+    scripts = [first_fails(fault) for fault in faults]
+    with ModelServer(lambda request: scripts[int(request.prompt)](request)) as server:
+        replies = ask(tmp_path, server.entry(provider), len(faults))
+    assert [(reply.text, reply.attempts) for reply in replies] == [("ok", 2)] * len(faults)
+    assert len(server.requests) == 2 * len(faults)
+
+
+def test_a_hang_times_out(tmp_path):
+    with ModelServer(lambda request: Scripted(delay_s=60)) as server:
+        (reply,) = ask(tmp_path, server.entry("openai", timeout_s=0.1, max_attempts=2))
+    assert "timed out after 0.1 s" in reply.reason
+
+
+def error(status, **details):
+    return Scripted(status=status, body={"error": {"message": f"no, {KEY}", **details}})
+
+
+@pytest.mark.parametrize(
+    ("provider", "fault", "cause"),
+    [
+        ("anthropic", error(401), "key was refused"),
+        ("anthropic", error(429, details={"error_code": "enforced_spend_limit_reached"}), "is spent"),
+        ("google", error(400, details=[{"reason": "API_KEY_INVALID"}]), "key was refused"),
+        ("google", error(429, details=[{"quotaId": "RequestsPerDay"}, {"retryDelay": "1s"}]), "is spent"),
+        ("openai", error(429, code="insufficient_quota"), "is spent"),
+        ("openai", error(200, code=402), "is spent"),
+        ("openai", error(404), "not found"),
+        ("openai", replace(error(429), headers={"retry-after": 3600}), "60 minutes"),
+    ],
+)
+def test_a_fatal_fault_stops_its_model_and_no_other(tmp_path, provider, fault, cause):
+    with ModelServer(lambda request: fault if request.model == "bad" else "ok") as server:
+        models = {"bad": server.entry(provider, "bad", concurrency=2), "good": server.entry("openai")}
+        contract = contract_with(tmp_path, models)
+        replies = answer_calls(contract, scope(), calls_for(contract, 10))
+    (reason,) = {reply.reason for reply in replies[:10]}
+    assert cause in reason and "no, [secret]" in reason
+    assert [reply.text for reply in replies[10:]] == ["ok"] * 10
+    assert len(server.requests) <= 12
+
+
+@pytest.mark.parametrize("status", [500, 400])
+def test_samples_that_always_fail_leave_the_others_answered(tmp_path, status):
+    with ModelServer(lambda request: Scripted(status=status if int(request.prompt) < 60 else 200)) as server:
+        replies = ask(tmp_path, server.entry("openai", max_attempts=2), 100)
+    assert [type(reply) for reply in replies] == [NoAnswer] * 60 + [Answer] * 40
+    assert len(set(replies[:60])) == 1
+    assert journalled(tmp_path) == 40
+
+
+@pytest.mark.parametrize("fault", [Scripted(status=500), Scripted(status=429), Scripted(status=400)])
+def test_a_lasting_outage_is_not_tried_for_every_sample(tmp_path, fault):
+    with ModelServer(lambda request: fault) as server:
+        replies = ask(tmp_path, server.entry("openai", max_attempts=2), 1000)
+    (reply,) = set(replies)
+    assert f"HTTP {fault.status}" in reply.reason
+    assert len(server.requests) < 400
+
+
+def test_a_server_that_has_gone_is_given_up(tmp_path):
+    with ModelServer() as server:
+        entry = server.entry("openai")
+    (reply,) = set(ask(tmp_path, entry, 1000))
+    assert reply.reason.startswith("Cannot connect to 127.0.0.1")
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_no_retry_comes_before_the_time_that_the_server_asked_for(tmp_path, provider):
+    asks = (
+        {"body": {"error": {"details": [{"retryDelay": "1s"}]}}}
+        if provider == "google"
+        else {"headers": {"retry-after": 1}}
+    )
+    with ModelServer(first_fails(Scripted(status=429, **asks))) as server:
+        replies = ask(tmp_path, server.entry(provider, concurrency=8), 2)
+    for n, reply in enumerate(replies):
+        first, second = (request.arrived for request in server.requests if request.prompt == str(n))
+        assert second - first >= 1
+        assert reply.latency_ms < (second - first) * 1000
+
+
+def test_one_429_holds_back_every_call_of_the_model(tmp_path):
+    script = iter([Scripted(status=429, headers={"retry-after": 1})])
+    with ModelServer(lambda request: next(script, "ok")) as server:
+        replies = ask(tmp_path, server.entry("openai", concurrency=1), 8)
+    assert [reply.text for reply in replies] == ["ok"] * 8
+    assert server.requests[1].arrived - server.requests[0].arrived >= 1
+
+
+def test_concurrency_is_reached_and_never_passed(tmp_path):
+    together, places = threading.Barrier(4, timeout=60), threading.Semaphore(4)
+
+    def reply(request):
+        if not places.acquire(blocking=False):
+            return "one too many"
+        together.wait()
+        time.sleep(0.03)
+        places.release()
+        return "ok"
+
+    with ModelServer(reply) as server:
+        assert {reply.text for reply in ask(tmp_path, server.entry("openai", concurrency=4), 12)} == {"ok"}
+
+
+@pytest.mark.parametrize("limit", [{"requests_per_minute": 120}, {"tokens_per_minute": 13_200}])
+def test_rate_limits_hold_from_one_operation_to_the_next(tmp_path, limit):
+    with ModelServer() as server:  # 110 tokens a call, so either limit is two calls a second
+        ask(tmp_path, server.entry("openai"), step="loads the SDK")
+        started = time.monotonic()
+        for step in "abc":
+            ask(tmp_path, server.entry("openai", **limit), step=step)
+    assert server.requests[-1].arrived - started >= 1

@@ -1,0 +1,59 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from flash_eval_pipeline.core.calls import Answer, Usage
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.llm.engine import answer_calls, check_ready
+from flash_eval_pipeline.llm.providers.recorded import write_recorded
+from flash_eval_pipeline_tests.llm.tools import (
+    ask,
+    calls_for,
+    contract_with,
+    scope,
+)
+
+TAPE = {"provider": "recorded", "path": "tape.jsonl"}
+
+
+def record(folder, *rows):
+    (folder / "tape.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def test_outputs_are_text_and_null_is_no_answer(tmp_path):
+    outputs = [["Fed"], 0.5, "", None]
+    other = {"input_id": 4, "operation": "other", "output": "x"}
+    record(tmp_path, *({"input_id": n, "output": output} for n, output in enumerate(outputs)), other)
+    assert [getattr(reply, "text", None) for reply in ask(tmp_path, TAPE, 5)] == ['["Fed"]', "0.5", "", None, None]
+
+
+def test_the_file_is_read_afresh(tmp_path):
+    for text in "ab":
+        record(tmp_path, {"input_id": 0, "output": text})
+        assert ask(tmp_path, TAPE) == [Answer(text)]
+
+
+def test_exported_answers_read_back_the_same(tmp_path):
+    contract = contract_with(tmp_path, {"m": TAPE})
+    (call,) = calls_for(contract, 1)
+    calls = [call, replace(call, repeat=1)]
+    answers = [Answer('["F', "cut_off", None, "served", Usage(1, 2, 3, 4), None, 12.5, 3.0), Answer("", "blocked")]
+    write_recorded(tmp_path / "tape.jsonl", zip(["op"] * 2, calls, answers, strict=True))
+    assert answer_calls(contract, scope(), calls) == answers
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([{"input_id": 0, "output": "a"}, {"input_id": "0", "output": "b"}], "different answer"),
+        ([{"input_id": "x", "output": "a"}], "No `input_id` in tape.jsonl"),
+        ([{"input_id": 0, "output": "a", "latency_ms": -1}], "latency_ms"),
+        ([{"input_id": 0, "output": "a", "stop": "cutoff"}], "Did you mean 'cut_off'"),
+    ],
+)
+def test_a_bad_file_is_refused(tmp_path, rows, message):
+    record(tmp_path, *rows)
+    contract = contract_with(tmp_path, {"m": TAPE})
+    with pytest.raises(FlashEvalError, match=message):
+        check_ready(contract, scope(), calls_for(contract, 1))
