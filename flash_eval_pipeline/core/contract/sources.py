@@ -27,7 +27,15 @@ class FieldMap(Record):
     latency_ms: str | None = None
     input_tokens: str | None = None
     output_tokens: str | None = None
+    request: str | None = Field(None, description="The request as it was sent, which is replayed.")
+    response: str | None = Field(None, description="The provider's response, which holds the baseline's answer.")
+    usage: str | None = Field(None, description="A provider's usage object.")
+    cost_usd: str | None = None
+    truth: str | None = Field(None, description="The right answer, for `referee: truth`.")
+    conversation: str | None = Field(None, description="The id that the turns of one conversation share.")
 
+
+LogFormat = Literal["langfuse", "litellm", "helicone", "otlp"]
 
 PLACES = ("path", "mongo", "traffic", "langfuse")
 
@@ -39,6 +47,7 @@ class Source(Record):
     mongo: Mongo | None = None
     traffic: StrictBool | str | None = Field(None, description="Logged live calls: true, or a surface's name.")
     langfuse: StrictBool | str | None = Field(None, description="Langfuse generations: true, or their name.")
+    format: LogFormat | None = Field(None, description="The tool that wrote the log, which sets the fields.")
     days: PositiveInt | None = Field(None, description="Default: no window for a file, else 14.")
     filter: dict[str, Any] = Field({}, description="In MongoDB's syntax.")
     sample_size: PositiveInt | Literal["all"] = 100
