@@ -58,10 +58,10 @@ def explain(
     as_json: JsonOption = False,
 ) -> None:
     """Follow one sample from its source to the verdict."""
-    from flash_eval_pipeline.cli.parity_runs import chosen_records
     from flash_eval_pipeline.parity.audit.explain import explain_sample
+    from flash_eval_pipeline.workflows.choices import chosen_records
 
-    records = chosen_records(open_contract(contract_file, output), run_date, operations)
+    records = chosen_records(open_contract(contract_file, output).output_dir, run_date, operations)
     trails = explain_sample(records, input_id)
     if as_json:
         return print_json({"run_date": records[0].results.partition.run_date, "operations": trails})
@@ -148,40 +148,15 @@ def approve(
     as_json: JsonOption = False,
 ) -> None:
     """Sign a run's records. One whose results change later is a draft again."""
-    from flash_eval_pipeline.cli.parity_runs import chosen_records, refresh_records
-    from flash_eval_pipeline.parity.audit.verify import verify_run
-    from flash_eval_pipeline.parity.lock_file import read_lock
-    from flash_eval_pipeline.parity.people import signoff
-    from flash_eval_pipeline.parity.records.details import compile_details, is_superseded
+    from flash_eval_pipeline.cli.parity_runs import refresh_records
+    from flash_eval_pipeline.workflows.choices import chosen_records
+    from flash_eval_pipeline.workflows.signing import sign
 
     contract = open_contract(contract_file, output)
-    records = chosen_records(contract, run_date, operations)
-    records = [
-        each for each in records if operations or each.results.partition.operation in contract.operations
-    ] or records
-    partitions, lock = [record.results.partition for record in records], read_lock(contract)
-    for partition, record in zip(partitions, records, strict=True):
-        if is_superseded(lock, record.results):
-            raise FlashEvalError(
-                f"The rules were amended after {partition} was scored. Score it again with `flash-eval run`, then sign."
-            )
-    for audit in verify_run(contract, partitions[0].run_date)[1]:
-        if audit.difference and audit.operation in (partition.operation for partition in partitions):
-            raise FlashEvalError(f"{audit.operation} fails its audit, so it cannot be signed: {audit.difference}")
-    if any(compile_details(contract, each.results).record_hash != each.details.record_hash for each in records):
-        refresh_records(contract, partitions)
-        raise FlashEvalError("The records lacked the latest labels or tags, and were rewritten. Read them, then sign.")
-    approvals = [
-        signoff.approve(
-            contract,
-            partition.operation,
-            partition.run_date,
-            record.details.record_hash,
-            getpass.getuser() if by is None else by,
-        )
-        for partition, record in zip(partitions, records, strict=True)
-    ]
-    refresh_records(contract, partitions)
+    records = chosen_records(contract.output_dir, run_date, operations)
+    if not operations:  # An operation that has left the contract is signed only by name.
+        records = [each for each in records if each.results.partition.operation in contract.operations] or records
+    approvals = sign(contract, records, getpass.getuser() if by is None else by, refresh_records)
     if as_json:
         return print_json({"approvals": [approval.model_dump(mode="json") for approval in approvals]})
     for approval, record in zip(approvals, records, strict=True):

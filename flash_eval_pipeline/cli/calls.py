@@ -45,13 +45,14 @@ def plan(
 
     For an experiment, use `compare --plan`.
     """
-    from flash_eval_pipeline.cli.parity_runs import chosen_date, chosen_operations
+    from flash_eval_pipeline.cli.parity_runs import chosen_date
     from flash_eval_pipeline.llm.engine import plan_calls
     from flash_eval_pipeline.parity.amendments import unamended
     from flash_eval_pipeline.parity.lock_file import read_lock
     from flash_eval_pipeline.parity.setup import DrawOptions, prepare
     from flash_eval_pipeline.parity.spending import scope_of
     from flash_eval_pipeline.parity.tables import Partition
+    from flash_eval_pipeline.workflows.choices import chosen_operations
 
     contract = open_contract(contract_file, output)
     names, lock = chosen_operations(contract, operations), read_lock(contract)
@@ -129,11 +130,11 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write a run's answers in the format that `provider: recorded` reads."""
-    from flash_eval_pipeline.cli.parity_runs import chosen_records
     from flash_eval_pipeline.llm.providers.recorded import write_recorded
     from flash_eval_pipeline.parity.outputs import answers_in
+    from flash_eval_pipeline.workflows.choices import chosen_records
 
-    records = chosen_records(open_contract(contract_file, output), run_date, operations)
+    records = chosen_records(open_contract(contract_file, output).output_dir, run_date, operations)
     answers = [
         (record.results.partition.operation, call, answer)
         for record in records

@@ -10,10 +10,10 @@ from flash_eval_pipeline.cli.shell import print_json, tell
 from flash_eval_pipeline.cli.terminal import nearby, print_table
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.contract import Contract
-from flash_eval_pipeline.core.errors import FlashEvalError, suggest
+from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.parity.amendments import admit
 from flash_eval_pipeline.parity.drift import drift_of
-from flash_eval_pipeline.parity.records.details import DecisionRecord, alerts, stored_record, stored_records
+from flash_eval_pipeline.parity.records.details import DecisionRecord, alerts, stored_record
 from flash_eval_pipeline.parity.records.documents import html_path, report_path
 from flash_eval_pipeline.parity.records.summary import figures, result_entries
 from flash_eval_pipeline.parity.rehearsal import rehearse_baseline
@@ -22,16 +22,6 @@ from flash_eval_pipeline.parity.setup import DrawOptions, Setup
 from flash_eval_pipeline.parity.spending import Permission, check_calls, interrupted_yesterday, mark_started
 from flash_eval_pipeline.parity.tables import DECISION_RECORDS, Partition
 from flash_eval_pipeline.reporting import formats
-
-
-def chosen_operations(contract: Contract, names: Sequence[str] | None) -> list[str]:
-    if not contract.operations:
-        raise FlashEvalError(
-            f"{contract.file.name} has no `operations`. For surfaces, use `flash-eval compare [--plan]`."
-        )
-    for name in names or ():
-        contract.operation(name)
-    return [name for name in contract.operations if not names or name in names]
 
 
 def chosen_date(contract: Contract, operations: Sequence[str], given: date | None, resume: bool) -> date:
@@ -45,14 +35,6 @@ def chosen_date(contract: Contract, operations: Sequence[str], given: date | Non
             f"to today, {clock.today()} (UTC)."
         )
     return day
-
-
-def chosen_records(contract: Contract, day: date | None, operations: Sequence[str] | None) -> list[DecisionRecord]:
-    records = {each.results.partition.operation: each for each in stored_records(contract.output_dir, day)}
-    for name in operations or ():
-        if name not in records:
-            raise FlashEvalError(f"This run has no finished record for '{name}'. {suggest(name, records)}")
-    return [record for name, record in records.items() if not operations or name in operations]
 
 
 def run_parity(

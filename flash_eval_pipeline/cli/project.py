@@ -81,7 +81,7 @@ def doctor(
     as_json: JsonOption = False,
 ) -> None:
     """Check the contract, source, prompts, keys and prices, and say how to mend what is wrong."""
-    from flash_eval_pipeline.cli.checkup import check_up
+    from flash_eval_pipeline.workflows.checkup import check_up
 
     findings = list(check_up(contract_file, golden, call))
     healthy = all(finding.level != "problem" for finding in findings)

@@ -61,8 +61,8 @@ def review(
         return
 
     from flash_eval_pipeline.cli import labelling
-    from flash_eval_pipeline.cli.parity_runs import chosen_operations
     from flash_eval_pipeline.review.desk import open_desk
+    from flash_eval_pipeline.workflows.choices import chosen_operations
 
     desk = open_desk(contract, chosen_operations(contract, operations), reviewer, run_date)
     if export:

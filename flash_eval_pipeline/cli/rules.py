@@ -40,12 +40,12 @@ def freeze(
     as_json: JsonOption = False,
 ) -> None:
     """Draw the golden sets and show them for review. Nothing is locked or called."""
-    from flash_eval_pipeline.cli.parity_runs import chosen_operations
     from flash_eval_pipeline.parity.amendments import freeze_for_review
     from flash_eval_pipeline.parity.golden.frozen import file_name
     from flash_eval_pipeline.parity.golden.profile import describe
     from flash_eval_pipeline.parity.people.signoff import note_review
     from flash_eval_pipeline.parity.setup import DrawOptions
+    from flash_eval_pipeline.workflows.choices import chosen_operations
 
     contract = open_contract(contract_file)
     setups = freeze_for_review(
@@ -99,12 +99,12 @@ def suggest(
     import csv
     import sys
 
-    from flash_eval_pipeline.cli.parity_runs import chosen_operations
     from flash_eval_pipeline.parity.aliases import suggest_aliases
     from flash_eval_pipeline.parity.amendments import freeze_for_review
     from flash_eval_pipeline.parity.golden.profile import stored_reading
     from flash_eval_pipeline.parity.setup import DrawOptions
     from flash_eval_pipeline.scorers.scorer import Scorer
+    from flash_eval_pipeline.workflows.choices import chosen_operations
 
     contract = open_contract(contract_file)
     names = [name for name in chosen_operations(contract, operations) if contract.operations[name].scorer == "entities"]
@@ -137,10 +137,10 @@ def lock(
     as_json: JsonOption = False,
 ) -> None:
     """Fix the rules and golden sets in contract.lock, or amend them."""
-    from flash_eval_pipeline.cli.parity_runs import chosen_operations
     from flash_eval_pipeline.parity import amendments
     from flash_eval_pipeline.parity.lock_file import lock_path, read_lock
     from flash_eval_pipeline.parity.setup import DrawOptions
+    from flash_eval_pipeline.workflows.choices import chosen_operations
 
     contract = open_contract(contract_file, output)
     names, options = chosen_operations(contract, operations), DrawOptions(clock.today(), golden, redraw)

@@ -53,8 +53,9 @@ def run(
     from flash_eval_pipeline.parity.records.summary import junit_xml, result_entries
     from flash_eval_pipeline.parity.spending import Permission
     from flash_eval_pipeline.storage.atomic import write_text
+    from flash_eval_pipeline.workflows.choices import chosen_operations
 
-    names = parity_runs.chosen_operations(contract, operations)
+    names = chosen_operations(contract, operations)
     day = parity_runs.chosen_date(contract, names, run_date, resume=not (reuse or baseline_only))
     if baseline_only:
         return parity_runs.try_baseline(contract, names, day, golden, Permission(backfill), as_json)

@@ -24,10 +24,6 @@ def contract_schema() -> str:
     return json.dumps(Contract.model_json_schema(), indent=2) + "\n"
 
 
-def starter_prompts() -> set[str]:
-    return {file.read_text(encoding="utf-8") for file in (_PROJECTS / "starter" / "prompts").iterdir()}
-
-
 def make_demo(folder: Path) -> None:
     """A folder that holds the demo already is kept as it is, with whatever the user has tried in it."""
     if not (folder / "recorded").is_dir() or not (folder / "live.yaml").is_file():

@@ -61,6 +61,6 @@ def compare(
     """Judge the base model, the trained ones and the ceiling on the held-out prompts."""
     contract = open_contract(contract_file, output)
 
-    from flash_eval_pipeline.cli.training_report import run_evaluation
+    from flash_eval_pipeline.cli.training_runs import run_evaluation
 
     raise typer.Exit(0 if run_evaluation(contract, surface, sample_size, as_json) else Exit.UNDECIDED)

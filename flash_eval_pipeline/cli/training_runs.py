@@ -1,8 +1,9 @@
-"""The work of `train export`, `sft` and `dpo`. It is heavy to import, so they do that on use."""
+"""The work of the `train` commands. It is heavy to import, so they do that on use."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
+from flash_eval_pipeline.cli.experiment_runs import run_experiment
 from flash_eval_pipeline.cli.shell import print_json, tell
 from flash_eval_pipeline.cli.terminal import nearby, print_table
 from flash_eval_pipeline.core.contract import Contract
@@ -13,10 +14,11 @@ from flash_eval_pipeline.defs import training
 from flash_eval_pipeline.defs.assembly import assemble
 from flash_eval_pipeline.defs.instance import open_instance
 from flash_eval_pipeline.defs.launch import launch
-from flash_eval_pipeline.pairwise.views import Grid
-from flash_eval_pipeline.reporting.formats import count, number
+from flash_eval_pipeline.reporting.formats import count, usd
+from flash_eval_pipeline.training.evaluation import plan_evaluation
 from flash_eval_pipeline.training.export import CARD, READABLE_CARD, Card, copy_export, export_folder
-from flash_eval_pipeline.training.tasks import AdapterManifest
+from flash_eval_pipeline.workflows.training import check_trainable, tasks_until
+from flash_eval_pipeline.workflows.training_report import training_grid, write_training_report
 
 
 def run_export(contract: Contract, out: Path | None, as_json: bool) -> None:
@@ -47,8 +49,8 @@ def run_training(contract: Contract, last: Stage, as_json: bool) -> None:
         tell(f"Using the export {short(card.data_hash)}. `flash-eval train export` takes in newer feedback.")
     else:
         _materialize(contract, [training.DATA_ASSET])
-    tasks = training.tasks_until(contract, last)
-    training.check_trainable(tasks)
+    tasks = tasks_until(contract, last)
+    check_trainable(tasks)
     _materialize(contract, list({training.MODEL_ASSETS[task.stage] for task in tasks}))
     trained = [(manifest, task.folder) for task in tasks if (manifest := task.finished())]
     for manifest, _ in trained:
@@ -62,22 +64,22 @@ def run_training(contract: Contract, last: Stage, as_json: bool) -> None:
     return None
 
 
-def training_grid(manifests: Iterable[AdapterManifest]) -> Grid:
-    def change(before: float | None, after: float | None) -> str:
-        return "unknown" if before is None else f"{number(before, 3)} to {number(after, 3)}"
-
-    rows = [
-        [
-            each.arm,
-            f"{each.examples:,}",
-            f"{each.steps:,}",
-            change(each.before.loss, each.after.loss),
-            change(each.before.margin, each.after.margin),
-            short(each.data_hash),
-        ]
-        for each in manifests
-    ]
-    return Grid("Training", ["Model", "Examples", "Steps", "Held-out loss", "Held-out margin", "Data hash"], rows)
+def run_evaluation(contract: Contract, surface: str | None, size: int, as_json: bool) -> bool:
+    """Whether the experiment is complete."""
+    evaluation = plan_evaluation(contract, tasks_until(contract, "dpo"), surface, size)
+    summary = run_experiment(
+        contract, evaluation.experiment, evaluation.surface, evaluation.arms, inputs=evaluation.write_inputs()
+    )
+    report = write_training_report(contract, evaluation, summary)
+    for note in report.notes:
+        tell(f"Note: {note}")
+    if as_json:
+        print_json(report.document)
+    else:
+        for grid in report.grids:
+            print_table(grid.columns, grid.rows, grid.title)
+        print(f"Cost of the judge: {usd(summary.judge.total_usd)}.\nReport: {nearby(report.page)}")
+    return summary.is_complete
 
 
 def _materialize(contract: Contract, assets: Sequence[str]) -> None:

@@ -61,8 +61,8 @@ def query(
         raise FlashEvalError("Give --csv or --json, not both.")
     contract = open_contract(contract_file, output)
 
-    from flash_eval_pipeline.defs.published import PUBLISHED
     from flash_eval_pipeline.storage.warehouse_query import run_query
+    from flash_eval_pipeline.workflows.published import PUBLISHED
 
     result = run_query(contract.output_dir, PUBLISHED, sql)
     if result.marts_built_at:

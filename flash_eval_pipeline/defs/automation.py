@@ -8,9 +8,9 @@ from flash_eval_pipeline.defs.lineage import observe_inputs
 from flash_eval_pipeline.defs.liveness import fail_dead_runs
 from flash_eval_pipeline.defs.parity import PARITY_JOB
 from flash_eval_pipeline.defs.partitions import partition_key
-from flash_eval_pipeline.defs.published import PUBLISHED
 from flash_eval_pipeline.defs.reports import REPORTS_JOB
 from flash_eval_pipeline.defs.resources import Project
+from flash_eval_pipeline.workflows.published import PUBLISHED
 
 _UNDER_WAY = [dg.DagsterRunStatus.QUEUED, dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED]
 

@@ -8,9 +8,9 @@ import dagster as dg
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.defs.metadata import described
 from flash_eval_pipeline.defs.resources import Project
-from flash_eval_pipeline.defs.tracing import trace_traffic
 from flash_eval_pipeline.feedback.tables import EXPERIMENT_EFFECTS, PRODUCT_METRICS
 from flash_eval_pipeline.storage.tables import Table, read_header
+from flash_eval_pipeline.workflows.tracing import trace_traffic
 
 METRICS_JOB = "live_metrics"
 

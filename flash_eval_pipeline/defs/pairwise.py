@@ -10,7 +10,6 @@ from pydantic import Field
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.defs.metadata import described, stored_metadata
 from flash_eval_pipeline.defs.resources import CALLS_POOL, Project
-from flash_eval_pipeline.defs.tracing import trace_experiment
 from flash_eval_pipeline.pairwise import wording
 from flash_eval_pipeline.pairwise.report import Files
 from flash_eval_pipeline.pairwise.requests import ExperimentRequest
@@ -24,6 +23,7 @@ from flash_eval_pipeline.pairwise.tables import (
     PAIR_OUTCOMES,
 )
 from flash_eval_pipeline.storage.tables import Stored, Table
+from flash_eval_pipeline.workflows.tracing import trace_experiment
 
 PAIRWISE_JOB = "pairwise"
 EXPERIMENT_PARTITIONS = "experiment"

@@ -13,7 +13,6 @@ from flash_eval_pipeline.defs.metadata import Materialized, described, stored_me
 from flash_eval_pipeline.defs.parity_project import CallsConfig, ParityProject, guard_run_date
 from flash_eval_pipeline.defs.partitions import parity_partitions
 from flash_eval_pipeline.defs.resources import CALLS_POOL
-from flash_eval_pipeline.defs.tracing import trace_parity
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET
 from flash_eval_pipeline.parity.records.documents import write_reports
 from flash_eval_pipeline.parity.stages import Stages
@@ -25,6 +24,7 @@ from flash_eval_pipeline.parity.tables import (
     STAGES,
 )
 from flash_eval_pipeline.storage.tables import Stored, Table
+from flash_eval_pipeline.workflows.tracing import trace_parity
 
 PARITY_JOB = "parity"
 

@@ -1,20 +1,17 @@
 """The training data, and the models that SFT and DPO make of it."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import dagster as dg
 
 from flash_eval_pipeline.core.contract import Contract
-from flash_eval_pipeline.core.contract.training import STAGES, Stage
-from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.contract.training import Stage
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.defs.resources import Project
-from flash_eval_pipeline.defs.training_inputs import golden_samples, read_feedback
-from flash_eval_pipeline.llm.local_models import require_extra
 from flash_eval_pipeline.pairwise.tables import EVAL_COMPARISONS
-from flash_eval_pipeline.training.export import READABLE_CARD, build_export, export_folder, write_export
-from flash_eval_pipeline.training.tasks import AdapterManifest, TrainingTask, read_tasks
+from flash_eval_pipeline.training.export import READABLE_CARD, export_folder
+from flash_eval_pipeline.training.tasks import AdapterManifest
+from flash_eval_pipeline.workflows.training import export_feedback, train_stage
 
 TRAINING_JOB = "training"
 DATA_ASSET = "training_data"
@@ -28,8 +25,7 @@ def training_definitions(contract: Contract) -> dg.Definitions:
     def training_data(project: Project) -> dg.MaterializeResult[None]:
         """Feedback and rated comparisons as SFT, DPO and KTO files: masked, and split by user."""
         with project.opened() as current:
-            card, files = build_export(*read_feedback(current), golden_samples(current), current.training)
-            write_export(export_folder(current), files)
+            card, files = export_feedback(current)
         shown: dict[str, Any] = {"data_card": dg.MetadataValue.md(files[READABLE_CARD]), "data_hash": card.data_hash}
         shown |= {f"{name}_rows": rows for name, rows in card.rows.items()}
         shown["path"] = dg.MetadataValue.path(export_folder(current))
@@ -50,43 +46,15 @@ def training_definitions(contract: Contract) -> dg.Definitions:
     return dg.Definitions(assets=assets, jobs=[job])
 
 
-def tasks_until(contract: Contract, last: Stage) -> list[TrainingTask]:
-    return read_tasks(contract, golden_samples(contract), STAGES[: STAGES.index(last) + 1])
-
-
-def check_trainable(tasks: Sequence[TrainingTask]) -> None:
-    """Raise whatever would stop any of them, before the first begins. The quickest checks come first."""
-    if not (waiting := [task for task in tasks if not task.finished()]):
-        return
-    for task in waiting:
-        task.require(len(task.examples), task.left_out)
-    require_extra("Training")
-
-    from flash_eval_pipeline.training.trainers import prepare
-
-    for task in waiting:
-        prepare(task)
-
-
 def _trained(project: Project, stage: Stage) -> dg.MaterializeResult[None]:
     with project.opened() as contract:
-        tasks = [task for task in tasks_until(contract, stage) if task.stage == stage]
-        for start in (task.starts_from for task in tasks):
-            if start and not start.finished():
-                raise FlashEvalError(f"{start.arm} is not trained on this data yet. Run `flash-eval train sft`.")
-        check_trainable(tasks)
-        manifests = [task.finished() or _train(task) for task in tasks]
+        trained = train_stage(contract, stage)
+    manifests = list(trained.values())
     others = {manifest.arm: dg.MetadataValue.json(manifest.model_dump()) for manifest in manifests[1:]}
     return dg.MaterializeResult(
-        metadata=others | _metadata(manifests[0]) | {"path": dg.MetadataValue.path(tasks[0].folder)},
+        metadata=others | _metadata(manifests[0]) | {"path": dg.MetadataValue.path(next(iter(trained)))},
         data_version=dg.DataVersion(fingerprint([manifest.recipe_hash for manifest in manifests])),
     )
-
-
-def _train(task: TrainingTask) -> AdapterManifest:
-    from flash_eval_pipeline.training.trainers import prepare, train
-
-    return train(prepare(task))
 
 
 def _metadata(manifest: AdapterManifest) -> dict[str, Any]:

@@ -10,12 +10,12 @@ import pytest
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.calls import Usage
 from flash_eval_pipeline.core.interactions import Interaction
-from flash_eval_pipeline.defs.tracing import trace_experiment, trace_parity, trace_traffic
 from flash_eval_pipeline.llm.tracing import sender
 from flash_eval_pipeline.llm.tracing.live import generation_of, scores_of
 from flash_eval_pipeline.pairwise import tables as pairwise
 from flash_eval_pipeline.parity.tables import stored_partitions
 from flash_eval_pipeline.serve.recorder import Recorder
+from flash_eval_pipeline.workflows.tracing import trace_experiment, trace_parity, trace_traffic
 from flash_eval_pipeline_tests.support.langfuse_server import SECRET_KEY, LangfuseServer
 from flash_eval_pipeline_tests.support.model_server import ModelServer
 from flash_eval_pipeline_tests.support.project import label_project

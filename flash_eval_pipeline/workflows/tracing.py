@@ -8,16 +8,16 @@ from flash_eval_pipeline.parity.tables import Partition
 
 def trace_parity(contract: Contract, partition: Partition) -> None:
     if contract.langfuse:
-        from flash_eval_pipeline.defs.tracing_items import of_parity
         from flash_eval_pipeline.llm.tracing.sender import send_new
+        from flash_eval_pipeline.workflows.tracing_items import of_parity
 
         send_new(contract, f"operation={partition.operation}", of_parity(contract, partition))
 
 
 def trace_experiment(contract: Contract, experiment: str) -> None:
     if contract.langfuse:
-        from flash_eval_pipeline.defs.tracing_items import of_experiment
         from flash_eval_pipeline.llm.tracing.sender import send_new
+        from flash_eval_pipeline.workflows.tracing_items import of_experiment
 
         send_new(contract, f"experiment={experiment}", of_experiment(contract, experiment))
 
@@ -25,8 +25,8 @@ def trace_experiment(contract: Contract, experiment: str) -> None:
 def trace_traffic(contract: Contract, repeated_ids: Iterable[str]) -> None:
     """What the gateways could not send, and which answers were repeats, which only the whole log can tell."""
     if contract.langfuse:
-        from flash_eval_pipeline.defs.tracing_items import of_traffic
         from flash_eval_pipeline.llm.tracing.live import SCOPE
         from flash_eval_pipeline.llm.tracing.sender import send_new
+        from flash_eval_pipeline.workflows.tracing_items import of_traffic
 
         send_new(contract, SCOPE, of_traffic(contract, repeated_ids))

@@ -3,10 +3,10 @@
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from importlib.resources import files
 from pathlib import Path
 from typing import Literal
 
-from flash_eval_pipeline.cli.scaffold import starter_prompts
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.calls import Call, Message, NoAnswer
 from flash_eval_pipeline.core.contract import Contract, load_contract
@@ -60,7 +60,7 @@ def _caught(subject: str, remarks: Iterator[Remark]) -> Iterator[Remark]:
 def _operation(contract: Contract, name: str, golden: Path | None) -> Iterator[Remark]:
     lock, rules = read_lock(contract), rules_of(contract, name)
     prompt_fields(name, rules)
-    if any(model.prompt in starter_prompts() for model in rules.models.values()):
+    if any(model.prompt in _starter_prompts() for model in rules.models.values()):
         yield Remark("warning", name, "It still uses a starter prompt. Replace that with production's own.")
     setup = prepare(contract, lock, name, DrawOptions(clock.today(), golden))
     recorded = [call for call in setup.calls if not call.messages]
@@ -83,6 +83,10 @@ def _operation(contract: Contract, name: str, golden: Path | None) -> Iterator[R
     if not (rules.daily_volume or manifest.daily_volume):
         yield Remark("warning", name, "The annual saving will be unknown. Set `daily_volume` on the operation.")
     yield from (Remark("warning", name, warning) for warning in setup.warnings)
+
+
+def _starter_prompts() -> set[str]:
+    return {file.read_text("utf-8") for file in (files("flash_eval_pipeline") / "projects/starter/prompts").iterdir()}
 
 
 def _baseline_figures(contract: Contract, name: str, setup: Setup) -> Iterator[Remark]:

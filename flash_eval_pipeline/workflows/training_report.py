@@ -1,14 +1,12 @@
-"""The work of `train compare`: a pairwise experiment, and what it says about the gap to the ceiling."""
+"""What an experiment on the held-out prompts says about each trained model, and about the gap to the ceiling."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from flash_eval_pipeline.cli.experiment_runs import run_experiment
-from flash_eval_pipeline.cli.shell import print_json, tell
-from flash_eval_pipeline.cli.terminal import nearby, print_table
-from flash_eval_pipeline.cli.training_runs import training_grid
 from flash_eval_pipeline.core.contract import Contract
-from flash_eval_pipeline.defs.training import tasks_until
+from flash_eval_pipeline.core.hashing import short
 from flash_eval_pipeline.pairwise import views, wording
 from flash_eval_pipeline.pairwise.judge import other_side
 from flash_eval_pipeline.pairwise.report import Files
@@ -20,18 +18,22 @@ from flash_eval_pipeline.reporting.formats import number, percent, percent_range
 from flash_eval_pipeline.reporting.html import render_page
 from flash_eval_pipeline.reporting.markdown import render_markdown
 from flash_eval_pipeline.storage.atomic import write_text
-from flash_eval_pipeline.training.evaluation import HeldOutEvaluation, Step, described, plan_evaluation
+from flash_eval_pipeline.training.evaluation import HeldOutEvaluation, Step, described
 from flash_eval_pipeline.training.gap import Share
+from flash_eval_pipeline.training.tasks import AdapterManifest
 
 _PACKAGE = "flash_eval_pipeline.training"
 
 
-def run_evaluation(contract: Contract, surface: str | None, size: int, as_json: bool) -> bool:
-    """Whether the experiment is complete."""
-    evaluation = plan_evaluation(contract, tasks_until(contract, "dpo"), surface, size)
-    summary = run_experiment(
-        contract, evaluation.experiment, evaluation.surface, evaluation.arms, inputs=evaluation.write_inputs()
-    )
+@dataclass(frozen=True)
+class TrainingReport:
+    grids: list[Grid]
+    notes: list[str]
+    page: Path
+    document: dict[str, Any]  # the same, for `--json`
+
+
+def write_training_report(contract: Contract, evaluation: HeldOutEvaluation, summary: Summary) -> TrainingReport:
     verdicts = _against_ceiling(evaluation, summary)
     rates = {arm: win_rate(list(own.values())) for arm, own in verdicts.items()}
     steps = evaluation.steps({arm: {id: POINTS[each] for id, each in own.items()} for arm, own in verdicts.items()})
@@ -45,17 +47,27 @@ def run_evaluation(contract: Contract, surface: str | None, size: int, as_json: 
     values |= {"judge_cost_usd": summary.judge.total_usd}
     write_text(markdown, render_markdown(_PACKAGE, "comparison.md.j2", **values))
     write_text(page, render_page(_PACKAGE, "comparison.html.j2", **values))
+    paths = {"report": markdown, "report_html": page, "csv": files.csv}
+    document = _as_json(evaluation, summary, rates, steps) | {"warnings": notes} | paths
+    return TrainingReport(grids, notes, page, document)
 
-    for note in notes:
-        tell(f"Note: {note}")
-    if as_json:
-        paths = {"report": markdown, "report_html": page, "csv": files.csv}
-        print_json(_as_json(evaluation, summary, rates, steps) | {"warnings": notes} | paths)
-    else:
-        for grid in grids:
-            print_table(grid.columns, grid.rows, grid.title)
-        print(f"Cost of the judge: {usd(summary.judge.total_usd)}.\nReport: {nearby(page)}")
-    return summary.is_complete
+
+def training_grid(manifests: Iterable[AdapterManifest]) -> Grid:
+    def change(before: float | None, after: float | None) -> str:
+        return "unknown" if before is None else f"{number(before, 3)} to {number(after, 3)}"
+
+    rows = [
+        [
+            each.arm,
+            f"{each.examples:,}",
+            f"{each.steps:,}",
+            change(each.before.loss, each.after.loss),
+            change(each.before.margin, each.after.margin),
+            short(each.data_hash),
+        ]
+        for each in manifests
+    ]
+    return Grid("Training", ["Model", "Examples", "Steps", "Held-out loss", "Held-out margin", "Data hash"], rows)
 
 
 def _against_ceiling(evaluation: HeldOutEvaluation, summary: Summary) -> dict[str, dict[str, Preference]]:

@@ -1,4 +1,4 @@
-"""Every table that the warehouse and `flash-eval query` offer. Importing this does not import Dagster."""
+"""Every table that the warehouse and `flash-eval query` offer."""
 
 from flash_eval_pipeline.feedback import tables as feedback
 from flash_eval_pipeline.pairwise import tables as pairwise
