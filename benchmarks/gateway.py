@@ -19,6 +19,7 @@ from openai import AsyncOpenAI, DefaultAioHttpClient
 from benchmarks.latency import server_process
 from flash_eval_pipeline import Gateway
 from flash_eval_pipeline.core.calls import Call
+from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.llm.client import ModelClient
 from flash_eval_pipeline_tests.support.traffic import live_project, logged, trial
 
@@ -29,7 +30,7 @@ WARM_UP = 100
 async def measure(project, calls: int) -> dict[str, list[float]]:
     model = project.contract.model("old")
     sdk = AsyncOpenAI(base_url=model.base_url, api_key="none", max_retries=0, http_client=DefaultAioHttpClient())
-    engine, call = ModelClient("old", model, None), Call("old", "", MESSAGES, model.settings)
+    engine, call = ModelClient("old", model, None), Call("old", "", Request.plain(MESSAGES, model.settings))
     async with sdk, Gateway.from_contract(project.contract.file) as gateway:
         ways = {
             "bare SDK": lambda n: sdk.chat.completions.create(model="old", messages=MESSAGES),

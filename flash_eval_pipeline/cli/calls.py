@@ -103,13 +103,13 @@ def _prompts(setups: list["Setup"], input_id: str) -> list[dict[str, Any]]:
             "operation": setup.operation,
             "model": call.model,
             "input_id": call.input_id,
-            "system": call.settings.system,
-            "prompt": call.messages[0]["content"],
+            "system": call.request.settings.system,
+            "prompt": call.request.turns[0].text,
         }
         for setup in setups
         for call in setup.calls
         if call.input_id == (setup.golden.samples[0].input_id if input_id == "first" else input_id)
-        and call.messages
+        and call.request.turns
         and call.repeat == 0
     ]
     if not found:

@@ -1,17 +1,15 @@
 """What goes into the call engine, and what comes out."""
 
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypedDict
+from typing import Literal
 
-from flash_eval_pipeline.core.contract.models import Settings
+from flash_eval_pipeline.core.requests import Message as Message
+from flash_eval_pipeline.core.requests import Request, ToolCall
 
 # Why a reply ended, in our words. Only a complete one is read as an answer.
 Stop = Literal["complete", "cut_off", "refused", "blocked", "failed"]
-
-
-class Message(TypedDict):
-    role: str
-    content: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,8 +18,7 @@ class Call:
 
     model: str  # the contract's key
     input_id: str
-    messages: tuple[Message, ...]  # empty where the model's answers are recorded
-    settings: Settings  # final: the model's own, with the caller's overlaid; `system` is text
+    request: Request  # its settings are final, and `system` is text; it may be empty where answers are recorded
     repeat: int = 0
 
 
@@ -44,7 +41,7 @@ class Usage:
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class Response:
     """What a model said. None stands for unknown, never for zero."""
 
     text: str
@@ -57,6 +54,14 @@ class Answer:
     lag_ms: float = 0.0  # how much of the latency may be our own process being busy
     attempts: int = 1
     replayed: bool = False  # read from the journal, not paid for in this run
+    tool_calls: tuple[ToolCall, ...] = ()
+    timeouts: int = 0  # attempts that timed out before this one, in earlier runs of the same date too
+    timeout_ms: float | None = None  # the time that each of those was given; their mean, if it differed
+
+    @property
+    def output(self) -> str:
+        """The text that is stored and scored."""
+        return stored_text(self.text, self.tool_calls)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +69,43 @@ class NoAnswer:
     """No answer came: an outage, a spent quota or budget, or no recorded row."""
 
     reason: str  # one line with cause and remedy, alike for alike causes so that reports can count them
+    attempts: int = 0
+    timeouts: int = 0  # as in `Response`
+    timeout_ms: float | None = None
 
 
-CallResult = Answer | NoAnswer
+CallResult = Response | NoAnswer
+
+
+def stored_text(text: str, tool_calls: Sequence[ToolCall]) -> str:
+    """An answer as one text: its own, or with tool calls the JSON of an OpenAI assistant message."""
+    if not tool_calls:
+        return text
+    calls = [
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+        for call in tool_calls
+    ]
+    return json.dumps({"role": "assistant", "content": text or None, "tool_calls": calls}, ensure_ascii=False)
+
+
+def split_stored_text(output: str) -> tuple[str, tuple[ToolCall, ...]]:
+    """The reverse of `stored_text`. Whatever is not a message with tool calls is plain text."""
+    if '"tool_calls"' not in output:
+        return output, ()
+    try:
+        message = json.loads(output)
+        text = message.get("content") or ""
+        calls = tuple(
+            tool_call(call.get("id"), call["function"]["name"], call["function"].get("arguments"))
+            for call in message["tool_calls"]
+        )
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return output, ()
+    is_message = calls and isinstance(text, str) and message.get("role", "assistant") == "assistant"
+    return (text, calls) if is_message else (output, ())
+
+
+def tool_call(call_id: object, name: object, arguments: object) -> ToolCall:
+    """From a provider's fields, where the id may be missing and the arguments may be an object or JSON text."""
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments or {}, ensure_ascii=False)
+    return ToolCall(str(call_id or ""), str(name), text)

@@ -1,12 +1,20 @@
 """What a model is asked, in no provider's format."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Self, TypedDict, cast
 
 from flash_eval_pipeline.core.contract.models import Settings
 
 Role = Literal["system", "developer", "user", "assistant"]
 WireFormat = Literal["openai", "responses", "anthropic", "google"]
+
+
+class Message(TypedDict):
+    """A turn that is text alone."""
+
+    role: str
+    content: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +51,10 @@ class Turn:
     role: Role
     parts: tuple[Part, ...]
 
+    @property
+    def text(self) -> str:
+        return "".join(part.text for part in self.parts if isinstance(part, Text))
+
 
 @dataclass(frozen=True, slots=True)
 class Tool:
@@ -74,3 +86,22 @@ class Request:
     # frequency_penalty, parallel_tool_calls, thinking (as in `Settings`), json_schema, and json_object (true).
     sampling: dict[str, Any] = field(default_factory=dict)
     original: Original | None = None
+
+    @classmethod
+    def plain(cls, prompt: str | Iterable[Message], settings: Settings) -> Self:
+        """A request of text alone: one user's prompt, or messages."""
+        if isinstance(prompt, str):
+            return cls((Turn("user", (Text(prompt),)),), settings)
+        return cls(tuple(Turn(cast(Role, each["role"]), (Text(each["content"]),)) for each in prompt), settings)
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        """The text of each turn, without its images, tool calls and tool results."""
+        return tuple(Message(role=turn.role, content=turn.text) for turn in self.turns)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether `messages` and `settings` say all there is."""
+        if self.tools or self.tool_choice or self.forced_tool or self.sampling or self.original:
+            return False
+        return all(len(turn.parts) == 1 and isinstance(turn.parts[0], Text) for turn in self.turns)

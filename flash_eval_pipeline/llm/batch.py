@@ -6,14 +6,15 @@ from collections import Counter
 from collections.abc import Coroutine, Iterator
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from functools import partial
 
 from flash_eval_pipeline.core import clock
-from flash_eval_pipeline.core.calls import Answer, Call, CallResult, NoAnswer
+from flash_eval_pipeline.core.calls import Call, CallResult, NoAnswer, Response
 from flash_eval_pipeline.core.contract.models import Model
 from flash_eval_pipeline.core.prices import PricePeriod
 from flash_eval_pipeline.llm.budget import Budget, charge_usd
 from flash_eval_pipeline.llm.client import ModelClient
-from flash_eval_pipeline.storage.journal import Appender, Entry, Journal
+from flash_eval_pipeline.storage.journal import Appender, Entry, Journal, TimeoutLog
 
 _WAITING_CALLS = 128  # per model, beside those in flight: a call that waits to retry holds up no other
 _LANDING_S = 2  # how long an interrupted batch waits for calls in flight, which are paid for anyway
@@ -35,6 +36,7 @@ class Batch:
         self._budget = None if cap_usd is None else Budget(cap_usd, journal, prices)
         self._work = work
         self._appender = appender
+        self._timeouts = TimeoutLog(journal.path)
         self._clients: dict[str, ModelClient] = {}
         self.replies: dict[str, CallResult] = {}
         self.answered: Counter[str] = Counter()
@@ -79,13 +81,15 @@ class Batch:
     async def _work_through(self, queue: list[tuple[str, Call]], client: ModelClient) -> None:
         while queue:
             key, call = queue.pop()
-            reply = NoAnswer(client.stop_reason) if client.stop_reason else await client.answer(call)
-            if isinstance(reply, Answer):
+            on_timeout = partial(self._timeouts.add, key)
+            reply = NoAnswer(client.stop_reason) if client.stop_reason else await client.answer(call, on_timeout)
+            reply = self._timeouts.counted_in(key, reply)
+            if isinstance(reply, Response):
                 self._journal(key, call, reply)
             self.replies[key] = reply
-            (self.answered if isinstance(reply, Answer) else self.unanswered)[call.model] += 1
+            (self.answered if isinstance(reply, Response) else self.unanswered)[call.model] += 1
 
-    def _journal(self, key: str, call: Call, answer: Answer) -> None:
+    def _journal(self, key: str, call: Call, answer: Response) -> None:
         self._appender.append(
             Entry(
                 key=key,

@@ -8,7 +8,7 @@ import asyncio
 from contextlib import suppress
 from pathlib import Path
 
-from flash_eval_pipeline.core.calls import Answer, Call
+from flash_eval_pipeline.core.calls import Call, Response
 from flash_eval_pipeline.core.prices import PricePeriod
 from flash_eval_pipeline.llm.estimates import worst_cost_usd
 from flash_eval_pipeline.llm.throttle import Stopped
@@ -20,7 +20,7 @@ _HEADROOM = 0.1  # of what is left is claimed ahead, so that most calls touch no
 _LOOK_AGAIN_S = 0.1
 
 
-def charge_usd(call: Call, answer: Answer, prices: PricePeriod | None) -> float:
+def charge_usd(call: Call, answer: Response, prices: PricePeriod | None) -> float:
     """What an answer counts for. One that came without token counts may have cost the most."""
     if answer.cost_usd is not None:
         return answer.cost_usd
@@ -57,7 +57,7 @@ class Budget:
             self._settled.set()
             raise
 
-    def settle(self, call: Call, reserved_usd: float, answer: Answer | None) -> None:
+    def settle(self, call: Call, reserved_usd: float, answer: Response | None) -> None:
         charged = charge_usd(call, answer, self._prices[call.model]) if answer else 0.0
         self._reserved.remove(reserved_usd)
         self._spent_usd += charged

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from time import monotonic
 from typing import Protocol
@@ -10,9 +11,10 @@ import httpx2
 from pydantic import ValidationError
 from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt, wait_exponential, wait_random
 
-from flash_eval_pipeline.core.calls import Answer, Call, CallResult, NoAnswer
+from flash_eval_pipeline.core.calls import Call, CallResult, NoAnswer, Response
 from flash_eval_pipeline.core.contract.models import Model, Settings
 from flash_eval_pipeline.core.prices import PricePeriod
+from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.core.text import storable
 from flash_eval_pipeline.llm import faults, throttle
 from flash_eval_pipeline.llm.estimates import likely_usage
@@ -32,7 +34,7 @@ class Purse(Protocol):
     async def reserve(self, call: Call) -> float:
         """Set the attempt's worst case aside, or raise `Stopped`."""
 
-    def settle(self, call: Call, reserved_usd: float, answer: Answer | None) -> None: ...
+    def settle(self, call: Call, reserved_usd: float, answer: Response | None) -> None: ...
 
 
 class ModelClient:
@@ -54,6 +56,7 @@ class ModelClient:
         self.prices = prices
         self._key = key
         self._purse = purse
+        self._timeout_ms = model.timeout_s * 1000
         self._outage = OutageWatch(model) if stop_when_down else None
         self._throttle = Throttle(model)
         self._output_tokens: int | None = None
@@ -75,13 +78,29 @@ class ModelClient:
 
     async def warm_up(self) -> None:
         """Take a request through the SDK without sending it, so that its lazy imports delay no real call."""
-        await self._send(Call(self._key, "", ({"role": "user", "content": "."},), Settings()))
+        await self._send(Call(self._key, "", Request.plain(".", Settings())))
 
-    async def answer(self, call: Call) -> CallResult:
+    async def answer(self, call: Call, on_timeout: Callable[[float], None] = lambda _: None) -> CallResult:
+        """`on_timeout` is told of each attempt that times out, with the milliseconds that it was given."""
+        failures: list[Fault] = []
+
+        def on_failure(fault: Fault) -> None:
+            failures.append(fault)
+            if fault.kind is FaultKind.SILENT:
+                on_timeout(self._timeout_ms)
+
+        result = await self._retried(call, on_failure)
+        timeouts = sum(fault.kind is FaultKind.SILENT for fault in failures)
+        if not failures:
+            return result
+        attempts = len(failures) + isinstance(result, Response)
+        return replace(result, attempts=attempts, timeouts=timeouts, timeout_ms=self._timeout_ms if timeouts else None)
+
+    async def _retried(self, call: Call, on_failure: Callable[[Fault], None]) -> CallResult:
         try:
             async for attempt in self._retrying.copy():
                 with attempt:
-                    return await self._attempt(call, attempt.retry_state.attempt_number)
+                    return await self._attempt(call, attempt.retry_state.attempt_number, on_failure)
         except Fault as fault:
             return NoAnswer(self._reason(fault))
         except Stopped as stopped:
@@ -102,18 +121,18 @@ class ModelClient:
             self._waker.close()
         await self._http.aclose()
 
-    async def _attempt(self, call: Call, number: int) -> Answer:
+    async def _attempt(self, call: Call, number: int, on_failure: Callable[[Fault], None]) -> Response:
         async with self._throttle.slot(retry=number > 1):
             reserved_usd = await self._purse.reserve(call) if self._purse else 0.0
             answer = None
             try:
-                answer = await self._paced(call, number)
+                answer = await self._paced(call, number, on_failure)
                 return answer
             finally:
                 if self._purse:
                     self._purse.settle(call, reserved_usd, answer)
 
-    async def _paced(self, call: Call, number: int) -> Answer:
+    async def _paced(self, call: Call, number: int, on_failure: Callable[[Fault], None]) -> Response:
         likely = likely_usage(call, self._output_tokens)
         await self._wait_for_server(number)
         await self._throttle.pace(likely.total_tokens)
@@ -123,6 +142,7 @@ class ModelClient:
         try:
             answer = await self._exchange(call, number)
         except Fault as fault:
+            on_failure(fault)
             self._note_failure(fault, number, started)
             raise
         self._throttle.recover()
@@ -143,7 +163,7 @@ class ModelClient:
             self._note_failure(fault, number, monotonic())
             raise
 
-    async def _exchange(self, call: Call, number: int) -> Answer:
+    async def _exchange(self, call: Call, number: int) -> Response:
         token = stopwatch.set(watch := Stopwatch())
         try:
             answer = self._read(await self._send(call))
@@ -162,7 +182,7 @@ class ModelClient:
             attempts=number,
         )
 
-    def _read(self, body: bytes | str) -> Answer:
+    def _read(self, body: bytes | str) -> Response:
         try:
             document = json.loads(body)
         except (ValueError, RecursionError):

@@ -3,7 +3,7 @@
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import date
 from functools import cached_property
 from statistics import mean
@@ -14,12 +14,13 @@ from flash_eval_pipeline.core.contract.document import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.prices import PricePeriod
+from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.llm.estimates import likely_usage, worst_cost_usd
 from flash_eval_pipeline.llm.pricing import prices_on
 from flash_eval_pipeline.llm.providers import address_of, check_settings, endpoint_of
 from flash_eval_pipeline.llm.providers.recorded import Recording, read_recorded
 from flash_eval_pipeline.llm.weights import weights_version
-from flash_eval_pipeline.storage.journal import Journal
+from flash_eval_pipeline.storage.journal import Journal, TimeoutLog
 
 _NOT_STORED = NoAnswer("No answer is stored for this prompt and these settings. Run again with calls allowed.")
 
@@ -85,9 +86,10 @@ class _Share:
         return {key: call for key, call in pairs if key not in self._journal.answers}
 
     def live_replies(self, fresh: dict[str, CallResult]) -> list[CallResult]:
-        stored = self._journal.answers
+        stored, timeouts = self._journal.answers, TimeoutLog(self._journal.path)
         return [
-            fresh.get(key) or (replace(stored[key], replayed=True) if key in stored else _NOT_STORED)
+            fresh.get(key)
+            or (replace(stored[key], replayed=True) if key in stored else timeouts.counted_in(key, _NOT_STORED))
             for key in self._keys
         ]
 
@@ -99,7 +101,9 @@ class _Share:
         if self.is_recorded:
             self._recording().check_matches(self._scope.step, self._calls)
         elif outstanding := self.outstanding():
-            for settings in {id(call.settings): call.settings for call in outstanding.values()}.values():
+            for settings in {
+                id(call.request.settings): call.request.settings for call in outstanding.values()
+            }.values():
                 check_settings(self.name, self.model, settings)
             endpoint_of(self.name, self.model)
             if self._contract.budget_usd is not None and not self.prices:
@@ -134,10 +138,19 @@ class _Share:
         model = self.model
         who = [self.name, model.provider, address_of(model), model.model, model.headers_env]
         who += filter(None, [weights_version(model)])
-        return [
-            fingerprint([who, call.input_id, call.repeat, call.messages, call.settings.model_dump(exclude_none=True)])
-            for call in self._calls
-        ]
+        return [fingerprint([who, call.input_id, call.repeat, *_asked(call.request)]) for call in self._calls]
+
+
+def _asked(request: Request) -> tuple[object, object]:
+    """What a journal key holds of a request."""
+    settings = request.settings.model_dump(exclude_none=True)
+    if request.is_plain:
+        return request.messages, settings
+    if request.original:  # not our reading of it, which a later release may improve
+        return {request.original.format: request.original.body}, settings
+    turns = [[turn.role, *map(asdict, turn.parts)] for turn in request.turns]
+    tools = [*map(asdict, request.tools), request.tool_choice, request.forced_tool]
+    return {"turns": turns, "tools": tools, "sampling": request.sampling}, settings
 
 
 def _share_out(contract: Contract, scope: Scope, calls: Sequence[Call]) -> tuple[Journal, list[_Share]]:

@@ -6,10 +6,11 @@ from functools import cached_property
 from typing import Any
 
 from flash_eval_pipeline.core import clock
-from flash_eval_pipeline.core.calls import Call, CallResult, Message, NoAnswer
+from flash_eval_pipeline.core.calls import Call, CallResult, NoAnswer
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import Unreadable
 from flash_eval_pipeline.core.prices import PricePeriod
+from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.llm.engine import ModelPlan, Scope, answer_calls, check_ready, plan_calls
 from flash_eval_pipeline.llm.estimates import likely_usage
 from flash_eval_pipeline.llm.pricing import price_schedule
@@ -85,7 +86,7 @@ class Caller:
     @cached_property
     def _arm_calls(self) -> list[Call]:
         return [
-            Call(arm.key, each.input_id, each.messages, arm.settings)
+            Call(arm.key, each.input_id, Request.plain(each.messages, arm.settings))
             for each in self._frozen.inputs
             for arm in self._design.arms
         ]
@@ -98,8 +99,8 @@ class Caller:
 
     def _judge_call(self, showing: Showing, attempt: int) -> Call:
         first, second = (answer.text or "" for answer in _as_shown(*showing))
-        asked = Message(role="user", content=question(showing[0].input, first, second, retry=attempt > 0))
-        return Call(self._design.judge.key, judge_call_id(*showing), (asked,), self._design.judge.settings, attempt)
+        asked = Request.plain(question(showing[0].input, first, second, retry=attempt > 0), self._design.judge.settings)
+        return Call(self._design.judge.key, judge_call_id(*showing), asked, attempt)
 
     def _expected_judge_calls(self) -> list[Call]:
         """With a stand-in of likely length for each answer that is still to come."""
@@ -148,7 +149,7 @@ class Caller:
         return {
             "input_id": input_id,
             "model": model,
-            "output": answer and answer.text,
+            "output": answer and answer.output,
             "error": reply.reason if isinstance(reply, NoAnswer) else None,
             "stop": answer and answer.stop,
             "served_model": answer and answer.served_model,

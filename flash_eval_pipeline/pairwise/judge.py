@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from flash_eval_pipeline.core.calls import Answer
+from flash_eval_pipeline.core.calls import Response
 from flash_eval_pipeline.core.errors import Unreadable
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.limits import MAX_ANSWER_CHARS
@@ -81,7 +81,7 @@ def _object(properties: dict[str, Any]) -> dict[str, Any]:
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
-def read_verdict(reply: Answer, rubric: Mapping[str, str]) -> Verdict:
+def read_verdict(reply: Response, rubric: Mapping[str, str]) -> Verdict:
     """The one verdict in a reply, with a for the answer that was shown first."""
     if reply.stop != "complete":
         raise Unreadable(reply.stop.replace("_", " "))

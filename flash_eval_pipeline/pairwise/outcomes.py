@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from statistics import mean
 
-from flash_eval_pipeline.core.calls import Answer
+from flash_eval_pipeline.core.calls import Response
 from flash_eval_pipeline.pairwise.design import Design, Pair
 from flash_eval_pipeline.pairwise.judge import Verdict, read_verdict
 from flash_eval_pipeline.pairwise.ratings import Votes, in_random_order
@@ -132,7 +132,7 @@ def _outcome(pair: Pair, last: dict[tuple[str, Order], JudgeCall]) -> Outcome:
 
 
 def _verdict(call: JudgeCall, design: Design) -> Verdict:
-    verdict = read_verdict(Answer(call.output or ""), design.rubric)
+    verdict = read_verdict(Response(call.output or ""), design.rubric)
     return verdict if call.shown_order == "ab" else verdict.swapped()
 
 

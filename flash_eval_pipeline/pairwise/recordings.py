@@ -3,9 +3,9 @@
 from collections import defaultdict
 from pathlib import Path
 
-from flash_eval_pipeline.core.calls import Answer, Call
-from flash_eval_pipeline.core.contract.models import Settings
+from flash_eval_pipeline.core.calls import Call, Response
 from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.llm.providers.recorded import write_recorded
 from flash_eval_pipeline.pairwise.calls import judge_call_id, judge_step
 from flash_eval_pipeline.pairwise.stages import ExperimentStages
@@ -16,12 +16,12 @@ def export_recordings(stages: ExperimentStages, folder: Path) -> list[Path]:
     """One file for each model. A judge that is also a contestant has both kinds of row in its file."""
     design, (answers, calls) = stages.frozen.design, stages.replies()
     pairs = {pair.id: pair for pair in stages.frozen.pairs(answers)}
-    files: dict[Path, list[tuple[str, Call, Answer]]] = defaultdict(list)
+    files: dict[Path, list[tuple[str, Call, Response]]] = defaultdict(list)
 
     def add(step: str, call_id: str, repeat: int, reply: ModelReply) -> None:
         if reply.output is not None and reply.stop:
-            answer = Answer(reply.output, reply.stop, None, reply.served_model, reply.usage, None, reply.latency_ms)
-            call = Call(reply.model, call_id, (), Settings(), repeat)
+            answer = Response(reply.output, reply.stop, None, reply.served_model, reply.usage, None, reply.latency_ms)
+            call = Call(reply.model, call_id, Request(()), repeat)
             files[folder / f"{reply.model}.jsonl"].append((step, call, answer))
 
     for answer in answers:

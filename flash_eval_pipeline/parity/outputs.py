@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from fractions import Fraction
 
-from flash_eval_pipeline.core.calls import Answer, Call, CallResult, NoAnswer, Usage
-from flash_eval_pipeline.core.contract.models import Settings
+from flash_eval_pipeline.core.calls import Call, CallResult, NoAnswer, Response, Usage
 from flash_eval_pipeline.core.errors import Unreadable
 from flash_eval_pipeline.core.prices import PriceSchedule
+from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.parity.golden.profile import stored_reading
 from flash_eval_pipeline.parity.golden.samples import Sample
 from flash_eval_pipeline.parity.rules import Rules
@@ -31,11 +31,11 @@ def output_rows(
     ]
 
 
-def answers_in(outputs: Sequence[Output]) -> Iterator[tuple[Call, Answer]]:
+def answers_in(outputs: Sequence[Output]) -> Iterator[tuple[Call, Response]]:
     """The reverse, for the calls that were answered; the prompts are not kept."""
     for row in outputs:
         if row.output is not None and row.stop:
-            answer = Answer(
+            answer = Response(
                 row.output,
                 row.stop,
                 row.stop_reason,
@@ -45,7 +45,7 @@ def answers_in(outputs: Sequence[Output]) -> Iterator[tuple[Call, Answer]]:
                 row.latency_ms,
                 row.lag_ms or 0.0,
             )
-            yield Call(row.model, row.input_id, (), Settings(), row.repeat), answer
+            yield Call(row.model, row.input_id, Request(()), row.repeat), answer
 
 
 def call_cost(usage: Usage | None, price: PriceSchedule | None) -> float | None:
@@ -60,7 +60,7 @@ def _output(call: Call, reply: CallResult, price: PriceSchedule | None, paid_on:
         call.input_id,
         call.model,
         call.repeat,
-        output=reply.text,
+        output=reply.output,
         stop=reply.stop,
         stop_reason=reply.stop_reason,
         served_model=reply.served_model,

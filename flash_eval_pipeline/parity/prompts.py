@@ -6,8 +6,9 @@ from functools import cache
 from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta
 from jinja2.sandbox import SandboxedEnvironment
 
-from flash_eval_pipeline.core.calls import Call, Message
+from flash_eval_pipeline.core.calls import Call
 from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.parity.golden.samples import Sample
 from flash_eval_pipeline.parity.rules import ModelRules, Rules
 
@@ -42,7 +43,7 @@ def build_calls(
 
 def _call(operation: str, key: str, model: ModelRules, sample: Sample, repeat: int) -> Call:
     if model.prompt is None:
-        return Call(key, sample.input_id, (), model.settings, repeat)
+        return Call(key, sample.input_id, Request((), model.settings), repeat)
     fields = {"operation": operation} | sample.fields()
     try:
         prompt = _template(model.prompt).render(fields)
@@ -55,7 +56,7 @@ def _call(operation: str, key: str, model: ModelRules, sample: Sample, repeat: i
     settings = (
         model.settings if system == model.settings.system else model.settings.model_copy(update={"system": system})
     )
-    return Call(key, sample.input_id, (Message(role="user", content=prompt),), settings, repeat)
+    return Call(key, sample.input_id, Request.plain(prompt, settings), repeat)
 
 
 @cache

@@ -27,7 +27,7 @@ def scope_of(partition: Partition, reuse: date | None = None) -> Scope:
 def check_calls(contract: Contract, partition: Partition, calls: list[Call], permission: Permission) -> None:
     """Raise whatever would stop these calls, before any is paid for."""
     scope = scope_of(partition, permission.reuse)
-    paid = plan_calls(contract, scope, [call for call in calls if call.messages])
+    paid = plan_calls(contract, scope, [call for call in calls if call.request.turns])
     if permission.reuse:
         if permission.reuse >= partition.run_date:
             raise FlashEvalError(f"--reuse takes a date before the run date, {partition.run_date}.")

@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any, Self
 
 from flash_eval_pipeline.core import calls, clock
-from flash_eval_pipeline.core.calls import Answer, Message, NoAnswer, Stop
+from flash_eval_pipeline.core.calls import Message, NoAnswer, Response, Stop
 from flash_eval_pipeline.core.contract import Contract, load_contract
 from flash_eval_pipeline.core.errors import FlashEvalError, suggest
 from flash_eval_pipeline.core.interactions import EVENTS, Event, Feedback, Interaction
@@ -171,12 +171,12 @@ class _Done:
         yield from ()
 
 
-def _answered(interaction: Interaction, answer: Answer) -> Reply:
-    interaction.output, interaction.stop, interaction.served_model = answer.text, answer.stop, answer.served_model
+def _answered(interaction: Interaction, answer: Response) -> Reply:
+    interaction.output, interaction.stop, interaction.served_model = answer.output, answer.stop, answer.served_model
     interaction.usage, interaction.cost_usd = answer.usage, answer.cost_usd
     interaction.model_latency_ms = answer.latency_ms
     return Reply(
-        text=answer.text,
+        text=answer.output,
         model=interaction.model,
         trace_id=interaction.trace_id,
         stop=answer.stop,

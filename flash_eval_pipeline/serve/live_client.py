@@ -7,6 +7,7 @@ from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.calls import Call, CallResult, Message, NoAnswer
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.llm.client import ModelClient
 from flash_eval_pipeline.llm.pricing import prices_on
 from flash_eval_pipeline.llm.providers import check_settings
@@ -37,7 +38,7 @@ class LiveClient(ModelClient):
             return NoAnswer("The server is down or overloaded, and is being left alone for a moment.")
         try:
             async with asyncio.timeout(self._model.timeout_s):
-                return await self.answer(Call(self._key, trace_id, messages, self._settings))
+                return await self.answer(Call(self._key, trace_id, Request.plain(messages, self._settings)))
         except TimeoutError:
             return NoAnswer(f"No answer came within {self._model.timeout_s:g} s, the model's `timeout_s`.")
 

@@ -2,24 +2,29 @@
 
 import errno
 import os
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache
 from io import FileIO
 from pathlib import Path
-from typing import Literal
+from statistics import fmean
+from typing import Literal, TypeVar
 from urllib.parse import quote
 
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter, ValidationError
 
-from flash_eval_pipeline.core.calls import Answer
+from flash_eval_pipeline.core.calls import NoAnswer, Response
 from flash_eval_pipeline.core.errors import FlashEvalError, NewerFormat, RunStopped
 from flash_eval_pipeline.storage.atomic import exclusive
 
 _SPARE_BYTES = 1_000_000
+_TIMEOUT_LINE = re.compile(r"(\w{64}) (\d+\.\d{3})\n")
+_Result = TypeVar("_Result", bound=Response | NoAnswer)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -33,7 +38,7 @@ class Entry:
     repeat: int
     answered_at: datetime
     charged_usd: float  # what the budget counts: the cost, or the worst case where the cost is unknown
-    answer: Answer
+    answer: Response
 
 
 @cache
@@ -46,7 +51,7 @@ class Journal:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.answers: dict[str, Answer] = {}
+        self.answers: dict[str, Response] = {}
         self.charged_usd = 0.0
         self._bytes_read = 0
         self._lines_read = 0
@@ -111,6 +116,33 @@ class Journal:
             raise FlashEvalError(
                 f"{where} is damaged. Restore the file, or delete that line to make its call again."
             ) from None
+
+
+class TimeoutLog:
+    """The attempts of one step that timed out, so that running it again cannot make a model look faster.
+
+    They are no paid answers, so they have a file of their own: a line for each, with the call's key and its time in ms.
+    """
+
+    def __init__(self, journal: Path) -> None:
+        self._path = journal.with_suffix(".timeouts")
+        self.given_ms: dict[str, list[float]] = defaultdict(list)
+        with suppress(FileNotFoundError):
+            for key, given_ms in _TIMEOUT_LINE.findall(self._path.read_text("ascii", "replace")):
+                self.given_ms[key].append(float(given_ms))
+
+    def add(self, key: str, given_ms: float) -> None:
+        """For the holder of the journal's lock."""
+        self.given_ms[key].append(given_ms)
+        with suppress(OSError), self._path.open("a", encoding="ascii") as file:  # the journal reports a full disk
+            file.write(f"{key} {given_ms:.3f}\n")
+
+    def counted_in(self, key: str, result: _Result) -> _Result:
+        """The result with all of its call's time-outs, whichever run they were in."""
+        if len(given_ms := self.given_ms.get(key, ())) <= result.timeouts:
+            return result
+        attempts = result.attempts + len(given_ms) - result.timeouts
+        return replace(result, attempts=attempts, timeouts=len(given_ms), timeout_ms=fmean(given_ms))
 
 
 class Appender:

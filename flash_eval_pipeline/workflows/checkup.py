@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Literal
 
 from flash_eval_pipeline.core import clock
-from flash_eval_pipeline.core.calls import Call, Message, NoAnswer
+from flash_eval_pipeline.core.calls import Call, NoAnswer
 from flash_eval_pipeline.core.contract import Contract, load_contract
 from flash_eval_pipeline.core.errors import FlashEvalError, suggest
+from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.llm.engine import Scope, answer_calls, check_ready
 from flash_eval_pipeline.llm.pricing import price_schedule
 from flash_eval_pipeline.parity.amendments import unamended
@@ -63,7 +64,7 @@ def _operation(contract: Contract, name: str, golden: Path | None) -> Iterator[R
     if any(model.prompt in _starter_prompts() for model in rules.models.values()):
         yield Remark("warning", name, "It still uses a starter prompt. Replace that with production's own.")
     setup = prepare(contract, lock, name, DrawOptions(clock.today(), golden))
-    recorded = [call for call in setup.calls if not call.messages]
+    recorded = [call for call in setup.calls if not call.request.turns]
     check_ready(contract, _scope(name), recorded)
     manifest, size = setup.golden.manifest, len(setup.golden.samples)
     rows = formats.count(manifest.source_rows, "row")
@@ -133,7 +134,7 @@ def _called_models(contract: Contract) -> set[str]:
 
 def _access(contract: Contract, key: str, call: bool) -> Iterator[Remark]:
     model = contract.model(key)
-    calls = [Call(key, "doctor", (Message(role="user", content="Reply with the word OK."),), model.settings)]
+    calls = [Call(key, "doctor", Request.plain("Reply with the word OK.", model.settings))]
     check_ready(contract, _scope("doctor"), calls)
     if not call:
         yield Remark("ok", key, "Its key and settings are in place; --call tries them.")

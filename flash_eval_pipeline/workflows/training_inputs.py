@@ -50,7 +50,7 @@ def _prompts(contract: Contract, operation: str, samples: list[Sample]) -> set[s
         calls = build_calls(operation, rules_of(contract, operation), samples)
     except FlashEvalError:  # an operation that is gone, or an older set that today's prompts do not fit
         return set()
-    return {message["content"] for call in calls for message in call.messages}
+    return {message["content"] for call in calls for message in call.request.messages}
 
 
 def read_feedback(contract: Contract) -> tuple[list[Interaction], list[Compared]]:

@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from flash_eval_pipeline.core.calls import Answer, NoAnswer
+from flash_eval_pipeline.core.calls import NoAnswer, Response
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.llm.engine import answer_calls
 from flash_eval_pipeline_tests.llm.tools import (
@@ -23,12 +23,12 @@ def test_the_cap_holds_over_steps_and_resumes_and_can_be_raised(tmp_path):
     with ModelServer(dear) as server:
         entry = server.entry("openai", price=PRICE, max_tokens=1000)
         replies = ask(tmp_path, entry, 20, budget_usd=0.055)
-        assert sum(isinstance(reply, Answer) for reply in replies) == len(server.requests) == 5
+        assert sum(isinstance(reply, Response) for reply in replies) == len(server.requests) == 5
         assert all("budget_usd" in reply.reason for reply in replies if isinstance(reply, NoAnswer))
         ask(tmp_path, entry, 20, budget_usd=0.055)
         ask(tmp_path, entry, 20, step="other", budget_usd=0.055)
         assert len(server.requests) == 5
-        assert {type(reply) for reply in ask(tmp_path, entry, 20, budget_usd=0.2)} == {Answer}
+        assert {type(reply) for reply in ask(tmp_path, entry, 20, budget_usd=0.2)} == {Response}
         assert len(server.requests) == 20
 
 

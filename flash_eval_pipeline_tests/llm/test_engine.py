@@ -5,8 +5,9 @@ from datetime import timedelta
 
 import pytest
 
-from flash_eval_pipeline.core.calls import Answer, NoAnswer
+from flash_eval_pipeline.core.calls import NoAnswer, Response
 from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.llm.engine import answer_calls, check_ready, plan_calls
 from flash_eval_pipeline_tests.llm.tools import (
     DAY,
@@ -40,7 +41,7 @@ def test_whatever_can_change_an_answer_is_called_again(tmp_path):
         assert ask(tmp_path, other.entry("openai"))[0].text == "negative"
         contract = contract_with(tmp_path, {"m": entry, "added": entry})
         call, added = calls_for(contract, 1)
-        reworded = replace(call, messages=({"role": "user", "content": "new"},))
+        reworded = replace(call, request=Request.plain("new", call.request.settings))
         replies = answer_calls(contract, scope(), [call, added, replace(call, repeat=1), reworded, reworded])
         assert [reply.replayed for reply in replies] == [True, False, False, False, False]
         assert not answer_calls(contract, scope(day=DAY + timedelta(1)), [call])[0].replayed
@@ -61,7 +62,7 @@ def test_planning_and_stored_only_need_no_key_but_calling_does(tmp_path, monkeyp
             check_ready(contract, scope(), calls)
     assert (plan.calls, plan.stored, plan.to_make) == (5, 2, 3)
     assert 3 * 50e-6 < plan.estimated_cost_usd < 3 * 500e-6 < plan.max_cost_usd
-    assert [type(reply) for reply in replies] == [Answer] * 2 + [NoAnswer] * 3
+    assert [type(reply) for reply in replies] == [Response] * 2 + [NoAnswer] * 3
     assert len(server.requests) == 2
 
 

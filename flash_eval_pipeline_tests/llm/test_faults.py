@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from flash_eval_pipeline.core.calls import Answer, NoAnswer
+from flash_eval_pipeline.core.calls import NoAnswer, Response
 from flash_eval_pipeline.llm.engine import answer_calls
 from flash_eval_pipeline_tests.llm.tools import (
     PROVIDERS,
@@ -40,6 +40,16 @@ def test_a_hang_times_out(tmp_path):
     assert "timed out after 0.1 s" in reply.reason
 
 
+def test_time_outs_stay_with_a_call_that_a_later_run_answers(tmp_path):
+    script = iter([Scripted(delay_s=60)] * 3)
+    with ModelServer(lambda request: next(script, "ok")) as server:
+        (first,) = ask(tmp_path, server.entry("openai", timeout_s=0.2, max_attempts=2))
+        second, third = (ask(tmp_path, server.entry("openai", timeout_s=0.8))[0] for _ in range(2))
+    assert (first.attempts, first.timeouts, first.timeout_ms) == (2, 2, 200)
+    assert (second.text, second.attempts, second.timeouts, second.timeout_ms) == ("ok", 4, 3, 400)
+    assert third == replace(second, replayed=True)
+
+
 def error(status, **details):
     return Scripted(status=status, body={"error": {"message": f"no, {KEY}", **details}})
 
@@ -72,8 +82,8 @@ def test_a_fatal_fault_stops_its_model_and_no_other(tmp_path, provider, fault, c
 def test_samples_that_always_fail_leave_the_others_answered(tmp_path, status):
     with ModelServer(lambda request: Scripted(status=status if int(request.prompt) < 60 else 200)) as server:
         replies = ask(tmp_path, server.entry("openai", max_attempts=2), 100)
-    assert [type(reply) for reply in replies] == [NoAnswer] * 60 + [Answer] * 40
-    assert len(set(replies[:60])) == 1
+    assert [type(reply) for reply in replies] == [NoAnswer] * 60 + [Response] * 40
+    assert len({reply.reason for reply in replies[:60]}) == 1
     assert journalled(tmp_path) == 40
 
 
@@ -81,16 +91,16 @@ def test_samples_that_always_fail_leave_the_others_answered(tmp_path, status):
 def test_a_lasting_outage_is_not_tried_for_every_sample(tmp_path, fault):
     with ModelServer(lambda request: fault) as server:
         replies = ask(tmp_path, server.entry("openai", max_attempts=2), 1000)
-    (reply,) = set(replies)
-    assert f"HTTP {fault.status}" in reply.reason
+    (reason,) = {reply.reason for reply in replies}
+    assert f"HTTP {fault.status}" in reason
     assert len(server.requests) < 400
 
 
 def test_a_server_that_has_gone_is_given_up(tmp_path):
     with ModelServer() as server:
         entry = server.entry("openai")
-    (reply,) = set(ask(tmp_path, entry, 1000))
-    assert reply.reason.startswith("Cannot connect to 127.0.0.1")
+    (reason,) = {reply.reason for reply in ask(tmp_path, entry, 1000)}
+    assert reason.startswith("Cannot connect to 127.0.0.1")
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)

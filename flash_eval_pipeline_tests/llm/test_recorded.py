@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from flash_eval_pipeline.core.calls import Answer, Usage
+from flash_eval_pipeline.core.calls import Response, Usage
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.llm.engine import answer_calls, check_ready
 from flash_eval_pipeline.llm.providers.recorded import write_recorded
@@ -31,14 +31,14 @@ def test_outputs_are_text_and_null_is_no_answer(tmp_path):
 def test_the_file_is_read_afresh(tmp_path):
     for text in "ab":
         record(tmp_path, {"input_id": 0, "output": text})
-        assert ask(tmp_path, TAPE) == [Answer(text)]
+        assert ask(tmp_path, TAPE) == [Response(text)]
 
 
 def test_exported_answers_read_back_the_same(tmp_path):
     contract = contract_with(tmp_path, {"m": TAPE})
     (call,) = calls_for(contract, 1)
     calls = [call, replace(call, repeat=1)]
-    answers = [Answer('["F', "cut_off", None, "served", Usage(1, 2, 3, 4), None, 12.5, 3.0), Answer("", "blocked")]
+    answers = [Response('["F', "cut_off", None, "served", Usage(1, 2, 3, 4), None, 12.5, 3.0), Response("", "blocked")]
     write_recorded(tmp_path / "tape.jsonl", zip(["op"] * 2, calls, answers, strict=True))
     assert answer_calls(contract, scope(), calls) == answers
 

@@ -8,6 +8,7 @@ from datetime import date
 
 from flash_eval_pipeline.core.calls import Call
 from flash_eval_pipeline.core.contract.loader import load_contract
+from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.llm.engine import Scope, answer_calls
 from flash_eval_pipeline_tests.support.needs import REPOSITORY
 
@@ -29,7 +30,7 @@ def contract_with(folder, models, **keys):
 def calls_for(contract, count):
     """`count` calls for each model. A call's prompt is its id, which is its number."""
     return [
-        Call(key, str(n), ({"role": "user", "content": str(n)},), contract.model(key).settings)
+        Call(key, str(n), Request.plain(str(n), contract.model(key).settings))
         for key in contract.models
         for n in range(count)
     ]

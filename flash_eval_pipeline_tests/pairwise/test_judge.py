@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flash_eval_pipeline.core.calls import Answer
+from flash_eval_pipeline.core.calls import Response
 from flash_eval_pipeline.core.contract.models import Settings
 from flash_eval_pipeline.core.errors import Unreadable
 from flash_eval_pipeline.pairwise.design import Player
@@ -22,12 +22,12 @@ ASKED = Input("i", "the prompt", "[]", "the context", None, None)
 @pytest.mark.parametrize("form", ["{}", "```json\n{}\n```", "Here it is:\n{}\nDone.", "{0}\n{0}", "Set {{x}}: {}"])
 def test_a_verdict_is_read_bare_fenced_or_in_prose(form):
     expected = Verdict("b", {"accuracy": 2, "Tone": 3}, {"accuracy": 4.5, "Tone": 5}, "Because.")
-    assert read_verdict(Answer(form.format(GOOD)), RUBRIC) == expected
+    assert read_verdict(Response(form.format(GOOD)), RUBRIC) == expected
 
 
 @pytest.mark.parametrize(("said", "meant"), [("a", "a"), ("A", "a"), (" b", "b"), ("TIE", "tie")])
 def test_one_number_may_stand_for_all_criteria(said, meant):
-    found = read_verdict(Answer(verdict(said, 1, 5)), RUBRIC)
+    found = read_verdict(Response(verdict(said, 1, 5)), RUBRIC)
     assert (found.preferred, found.scores_a, found.scores_b) == (meant, {"overall": 1}, {"overall": 5})
 
 
@@ -54,12 +54,12 @@ def test_one_number_may_stand_for_all_criteria(said, meant):
 )
 def test_what_is_no_verdict(reply):
     with pytest.raises(Unreadable):
-        read_verdict(Answer(reply), RUBRIC)
+        read_verdict(Response(reply), RUBRIC)
 
 
 def test_a_reply_that_was_cut_off_is_no_verdict_even_if_it_parses():
     with pytest.raises(Unreadable, match="cut off"):
-        read_verdict(Answer(GOOD, "cut_off"), RUBRIC)
+        read_verdict(Response(GOOD, "cut_off"), RUBRIC)
 
 
 VALUES = st.recursive(st.none() | st.floats() | st.text() | st.integers(), lambda inner: st.lists(inner, max_size=2))
@@ -68,7 +68,7 @@ VALUES = st.recursive(st.none() | st.floats() | st.text() | st.integers(), lambd
 @given(st.dictionaries(st.sampled_from(["preferred", "score_a", "score_b", "rationale"]), VALUES | st.just("A")))
 def test_any_reply_is_a_sound_verdict_or_unreadable(fields):
     with suppress(Unreadable):
-        found = read_verdict(Answer(json.dumps(fields)), RUBRIC)
+        found = read_verdict(Response(json.dumps(fields)), RUBRIC)
         assert all(1 <= score <= 5 for score in [*found.scores_a.values(), *found.scores_b.values()])
 
 

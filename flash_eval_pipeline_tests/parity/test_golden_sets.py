@@ -110,7 +110,7 @@ def test_html_is_kept_unless_stripping_is_asked_for(tmp_path):
 def test_prompts_see_the_row_and_never_run_its_text(tmp_path):
     rows = [row(1, input_text="{{ 7 * 7 }} and more", meta={"desk": "fx"}, articles=[{"title": "T"}], secret="s")]
     setup = drawn(tmp_path, rows, prompt="{{ input_text[:11] }}|{{ meta.desk }}|{{ articles[0].title }}\n")
-    assert setup.calls[0].messages == ({"role": "user", "content": "{{ 7 * 7 }}|fx|T"},)
+    assert setup.calls[0].request.messages == ({"role": "user", "content": "{{ 7 * 7 }}|fx|T"},)
     assert "secret" not in json.loads(setup.golden.samples[0].source_fields)
 
 
@@ -131,7 +131,10 @@ def test_a_prompt_that_cannot_be_right_is_refused(tmp_path, prompt, message):
 
 def test_the_stored_answer_reaches_no_prompt_or_slice_under_another_path(tmp_path):
     rows, fields = [row(1, llm={"tone": "positive", "desk": "fx"})], {"baseline": "llm.tone"}
-    assert drawn(tmp_path, rows, prompt="{{ llm }}", fields=fields).calls[0].messages[0]["content"] == "{'desk': 'fx'}"
+    assert (
+        drawn(tmp_path, rows, prompt="{{ llm }}", fields=fields).calls[0].request.messages[0]["content"]
+        == "{'desk': 'fx'}"
+    )
     with pytest.raises(FlashEvalError, match="only known once production has answered"):
         drawn(tmp_path, rows, {"scorer": "label", "slices": {"good": {"LLM.Tone": "positive"}}}, fields=fields)
 

@@ -4,13 +4,13 @@ from io import FileIO
 
 import pytest
 
-from flash_eval_pipeline.core.calls import Answer, Usage
+from flash_eval_pipeline.core.calls import Response, Usage
 from flash_eval_pipeline.core.errors import FlashEvalError, RunStopped
 from flash_eval_pipeline.storage.journal import Appender, Entry, Journal
 
 
 def entry(key):
-    answer = Answer(f"line\n{key}\u2028", usage=Usage(1, 2))
+    answer = Response(f"line\n{key}\u2028", usage=Usage(1, 2))
     return Entry(
         key=key, model="m", input_id=key, repeat=0, answered_at=datetime.now(UTC), charged_usd=0.5, answer=answer
     )

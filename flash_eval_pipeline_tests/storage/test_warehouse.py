@@ -7,7 +7,7 @@ from uuid import UUID
 import duckdb
 import pytest
 
-from flash_eval_pipeline.core.calls import Answer, Usage
+from flash_eval_pipeline.core.calls import Response, Usage
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.storage import tables
 from flash_eval_pipeline.storage.journal import Entry, Journal
@@ -158,7 +158,7 @@ def test_a_newer_format_is_refused(tmp_path, monkeypatch):
 
 def journal_with_one_call(output):
     journal = Journal.of(output, "experiment", "a=b", "v1.2")
-    answer = Answer("yes", usage=Usage(10, 3, 100, 20), cost_usd=0.5)
+    answer = Response("yes", usage=Usage(10, 3, 100, 20), cost_usd=0.5)
     with journal.appending() as appender:
         appender.append(
             Entry(key="k", model="m", input_id="1", repeat=0, answered_at=NOON, charged_usd=9, answer=answer)

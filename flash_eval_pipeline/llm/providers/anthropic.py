@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from flash_eval_pipeline.core.calls import Answer, Call, Stop, Usage
+from flash_eval_pipeline.core.calls import Call, Response, Stop, Usage
 from flash_eval_pipeline.core.contract.models import Settings
 from flash_eval_pipeline.llm.estimates import output_limit
 from flash_eval_pipeline.llm.providers.base import (
@@ -62,7 +62,7 @@ def connect(endpoint: Endpoint, http: "httpx2.AsyncClient") -> Send:
 
 
 def _body(model: str, call: Call) -> dict[str, Any]:
-    settings, (system, turns) = call.settings, split_system(call)
+    settings, (system, turns) = call.request.settings, split_system(call)
     output_config: dict[str, Any] = {}
     if isinstance(settings.thinking, str):
         output_config["effort"] = settings.thinking
@@ -107,11 +107,11 @@ class _Message(Wired):
     usage: _Usage | None = None
 
 
-def read(document: object) -> Answer:
+def read(document: object) -> Response:
     message = _Message.model_validate(document)
     text = "".join(block.text for block in message.content if block.type == "text")
     stop = _STOPS.get(message.stop_reason, "failed")
-    return Answer(text, stop, message.stop_reason, message.model, _usage(message.usage))
+    return Response(text, stop, message.stop_reason, message.model, _usage(message.usage))
 
 
 def _usage(usage: _Usage | None) -> Usage | None:

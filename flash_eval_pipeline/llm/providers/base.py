@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Protocol
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from flash_eval_pipeline.core.calls import Answer, Call, Message
+from flash_eval_pipeline.core.calls import Call, Message, Response
 from flash_eval_pipeline.core.contract.models import Settings
 from flash_eval_pipeline.core.errors import suggest
 
@@ -49,7 +49,7 @@ class Provider(Protocol):
     def connect(self, endpoint: Endpoint, http: "httpx2.AsyncClient") -> Send:
         """A function that makes one request through `http`, with no retry, and gives the reply's body."""
 
-    def read(self, document: object) -> Answer:
+    def read(self, document: object) -> Response:
         """Text, stop, served model and usage. Raises `ValidationError` for what is not a reply."""
 
 
@@ -67,9 +67,9 @@ def level_problem(settings: Settings, levels: Sequence[str]) -> str | None:
 
 def split_system(call: Call) -> tuple[str, list[Message]]:
     """For providers that take the system prompt apart from the turns."""
-    turns = [message for message in call.messages if message["role"] not in ("system", "developer")]
-    texts = [message["content"] for message in call.messages if message["role"] in ("system", "developer")]
-    return "\n\n".join(filter(None, [call.settings.system, *texts])), turns
+    turns = [message for message in call.request.messages if message["role"] not in ("system", "developer")]
+    texts = [message["content"] for message in call.request.messages if message["role"] in ("system", "developer")]
+    return "\n\n".join(filter(None, [call.request.settings.system, *texts])), turns
 
 
 def request_body(fields: dict[str, Any], settings: Settings) -> dict[str, Any]:

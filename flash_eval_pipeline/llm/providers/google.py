@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import ConfigDict, model_validator
 from pydantic.alias_generators import to_camel
 
-from flash_eval_pipeline.core.calls import Answer, Call, Stop, Usage
+from flash_eval_pipeline.core.calls import Call, Response, Stop, Usage
 from flash_eval_pipeline.core.contract.models import Settings
 from flash_eval_pipeline.llm.providers.base import Count, Endpoint, Label, Send, Wired, level_problem, split_system
 
@@ -45,7 +45,7 @@ def connect(endpoint: Endpoint, http: "httpx2.AsyncClient") -> Send:
             )
             for turn in turns
         ]
-        config = _config(call.settings, system)
+        config = _config(call.request.settings, system)
         reply = await sdk.aio.models.generate_content(model=endpoint.model, contents=contents, config=config)
         return (reply.sdk_http_response.body if reply.sdk_http_response else None) or ""
 
@@ -106,7 +106,7 @@ class _Usage(_Camel):
     thoughts_token_count: Count = None
 
 
-class _Response(_Camel):
+class _Reply(_Camel):
     candidates: list[_Candidate] | None = None
     prompt_feedback: _Feedback = _Feedback()
     usage_metadata: _Usage | None = None
@@ -119,15 +119,15 @@ class _Response(_Camel):
         return self
 
 
-def read(document: object) -> Answer:
-    response = _Response.model_validate(document)
+def read(document: object) -> Response:
+    response = _Reply.model_validate(document)
     if not response.candidates:
         reason = response.prompt_feedback.block_reason
-        return Answer("", "blocked", reason, response.model_version, _usage(response.usage_metadata, ""))
+        return Response("", "blocked", reason, response.model_version, _usage(response.usage_metadata, ""))
     content, reason = response.candidates[0].content, response.candidates[0].finish_reason
     text = "".join(part.text for part in (content.parts if content else None) or [] if not part.thought)
     usage = _usage(response.usage_metadata, text)
-    return Answer(text, _STOPS.get(reason, "failed"), reason, response.model_version, usage)
+    return Response(text, _STOPS.get(reason, "failed"), reason, response.model_version, usage)
 
 
 def _usage(usage: _Usage | None, text: str) -> Usage | None:

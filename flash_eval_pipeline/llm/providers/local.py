@@ -91,13 +91,13 @@ def _answer(weights: Weights, call: Call, abandoned: Event) -> tuple[dict[str, A
     base = _ready(weights)
     started, model, tokenizer = perf_counter(), base.model, base.tokenizer
     prompt = _tokens(call, tokenizer).to(model.device)
-    length, wanted = prompt["input_ids"].shape[1], call.settings.max_tokens or _DEFAULT_MAX_TOKENS
+    length, wanted = prompt["input_ids"].shape[1], call.request.settings.max_tokens or _DEFAULT_MAX_TOKENS
     room = getattr(model.config, "max_position_embeddings", length + wanted) - length
     if room < 1:
         raise Fault(FaultKind.REJECTED, "the prompt is longer than the model can read", "Shorten it.")
     own_ends = model.generation_config.eos_token_id
     ends = [tokenizer.eos_token_id, *(own_ends if isinstance(own_ends, list) else filter(None, [own_ends]))]
-    temperature = call.settings.temperature
+    temperature = call.request.settings.temperature
     try:
         tokens = model.generate(
             **prompt,

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field
 
-from flash_eval_pipeline.core.calls import Answer, Call, Stop, Usage
+from flash_eval_pipeline.core.calls import Call, Response, Stop, Usage
 from flash_eval_pipeline.core.contract.models import Settings
 from flash_eval_pipeline.llm import faults
 from flash_eval_pipeline.llm.providers.base import Count, Endpoint, Label, Send, Wired, level_problem, request_body
@@ -61,11 +61,11 @@ def connect(endpoint: Endpoint, http: "httpx2.AsyncClient") -> Send:
 
 
 def _body(model: str, call: Call, limit_name: str) -> dict[str, Any]:
-    settings, thinking = call.settings, call.settings.thinking
+    settings, thinking = call.request.settings, call.request.settings.thinking
     system = [{"role": "system", "content": settings.system}] if settings.system else []
     fields: dict[str, Any] = {
         "model": model,
-        "messages": [*system, *call.messages],
+        "messages": [*system, *call.request.messages],
         limit_name: settings.max_tokens,
         "temperature": settings.temperature,
     }
@@ -110,7 +110,7 @@ class _Completion(Wired):
     usage: _Usage | None = None
 
 
-def read(document: object) -> Answer:
+def read(document: object) -> Response:
     completion = _Completion.model_validate(document)
     message, reason = completion.choices[0].message, completion.choices[0].finish_reason
     if reason == "error" or (reason is None and not (message.content or message.refusal)):
@@ -119,7 +119,7 @@ def read(document: object) -> Answer:
     if isinstance(text, list):
         text = "".join(part.text for part in text if part.type == "text")
     stop = "refused" if message.refusal else _STOPS.get(reason, "failed")
-    return Answer(message.refusal or text, stop, reason, completion.model, _usage(completion.usage))
+    return Response(message.refusal or text, stop, reason, completion.model, _usage(completion.usage))
 
 
 def _usage(usage: _Usage | None) -> Usage | None:

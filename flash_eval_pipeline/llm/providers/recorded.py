@@ -7,14 +7,15 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, cast, get_args
 
-from flash_eval_pipeline.core.calls import Answer, Call, CallResult, NoAnswer, Stop, Usage
+from flash_eval_pipeline.core.calls import Call, CallResult, NoAnswer, Response, Stop, Usage, split_stored_text
 from flash_eval_pipeline.core.errors import FlashEvalError, suggest
 from flash_eval_pipeline.core.prices import PricePeriod
 from flash_eval_pipeline.storage.atomic import replacing
 from flash_eval_pipeline.storage.files import Row, file_hash, read_rows
 
 _STOPS = get_args(Stop)
-_COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+_COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "attempts", "timeouts")
+_TIMES = ("latency_ms", "lag_ms", "timeout_ms")
 
 _Key = tuple[str | None, str, int | None]  # operation, id and repeat; None serves them all
 
@@ -23,9 +24,9 @@ _Key = tuple[str | None, str, int | None]  # operation, id and repeat; None serv
 class Recording:
     name: str
     digest: str
-    answers: dict[_Key, Answer | None]  # None where the row holds no output
+    answers: dict[_Key, Response | None]  # None where the row holds no output
 
-    def find(self, operation: str, call: Call) -> Answer | None:
+    def find(self, operation: str, call: Call) -> Response | None:
         for key in _keys_for(operation, call):
             if key in self.answers:
                 return self.answers[key]
@@ -61,23 +62,26 @@ def read_recorded(path: Path) -> Recording:
     return _last_read[path]
 
 
-def write_recorded(path: Path, rows: Iterable[tuple[str, Call, Answer]]) -> None:
+def write_recorded(path: Path, rows: Iterable[tuple[str, Call, Response]]) -> None:
     """Write (operation, call, answer) rows as JSON Lines that read back as the same answers."""
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as file:
         file.writelines(json.dumps(_columns(*row), ensure_ascii=False) + "\n" for row in rows)
 
 
-def _columns(operation: str, call: Call, answer: Answer) -> dict[str, Any]:
+def _columns(operation: str, call: Call, answer: Response) -> dict[str, Any]:
     counts = asdict(answer.usage) if answer.usage else {}
     columns = {
         "operation": operation,
         "input_id": call.input_id,
         "repeat": call.repeat,
-        "output": answer.text,
+        "output": answer.output,
         "stop": answer.stop,
         "served_model": answer.served_model,
         "latency_ms": answer.latency_ms,
         "lag_ms": answer.lag_ms or None,
+        "attempts": answer.attempts if answer.attempts > 1 else None,
+        "timeouts": answer.timeouts or None,
+        "timeout_ms": answer.timeout_ms,
         **{name: count for name, count in counts.items() if count or not name.startswith("cache")},
     }
     return {name: value for name, value in columns.items() if value is not None}
@@ -89,8 +93,8 @@ def _keys_for(operation: str, call: Call) -> tuple[_Key, ...]:
     return (operation, sample, repeat), (operation, sample, None), (None, sample, repeat), (None, sample, None)
 
 
-def _read_answers(path: Path) -> dict[_Key, Answer | None]:
-    answers: dict[_Key, Answer | None] = {}
+def _read_answers(path: Path) -> dict[_Key, Response | None]:
+    answers: dict[_Key, Response | None] = {}
     for row in read_rows(path, columns=["input_id", "output"]):
         if (input_id := row.identifier("input_id")) is None:
             raise FlashEvalError(f"{row.where} has no `input_id`. Give it one, or delete the row.")
@@ -105,8 +109,8 @@ def _read_answers(path: Path) -> dict[_Key, Answer | None]:
     return answers
 
 
-def _answer(row: Row) -> Answer | None:
-    text, stop = row.text("output"), _word(row, "stop")
+def _answer(row: Row) -> Response | None:
+    text, stop = _output(row), _word(row, "stop")
     if text is None:
         # An empty text is an answer. In a table it looks like a missing one, unless `stop` is given.
         blank = row.values.get("output")
@@ -115,19 +119,34 @@ def _answer(row: Row) -> Answer | None:
         text = blank if isinstance(blank, str) else ""
     if stop and stop not in _STOPS:
         raise FlashEvalError(f"{row.where}, field 'stop': '{stop[:60]}' is unknown. {suggest(stop, _STOPS)}")
-    latency_ms, lag_ms = row.number("latency_ms"), row.number("lag_ms")
-    fresh, output, cached, written = counts = [row.integer(name) for name in _COUNTS]
-    for name, value in zip(("latency_ms", "lag_ms", *_COUNTS), (latency_ms, lag_ms, *counts), strict=True):
+    latency_ms, lag_ms, timeout_ms = times = [row.number(name) for name in _TIMES]
+    fresh, output, cached, written, attempts, timeouts = counts = [row.integer(name) for name in _COUNTS]
+    for name, value in zip((*_TIMES, *_COUNTS), (*times, *counts), strict=True):
         if value and not 0 <= value < 2**31:
             raise FlashEvalError(f"{row.where}, field '{name}': {value} is impossible. Mend it, or leave it blank.")
-    return Answer(
+    if timeouts and not timeout_ms:
+        raise FlashEvalError(f"{row.where} has `timeouts` but no `timeout_ms`. Add the time that each was given.")
+    text, tool_calls = split_stored_text(text)
+    return Response(
         text,
         cast(Stop, stop or "complete"),
         served_model=_word(row, "served_model"),
         usage=None if fresh is None or output is None else Usage(fresh, output, cached or 0, written or 0),
         latency_ms=latency_ms,
         lag_ms=lag_ms or 0.0,
+        attempts=max(attempts or 1, (timeouts or 0) + 1),
+        tool_calls=tool_calls,
+        timeouts=timeouts or 0,
+        timeout_ms=timeout_ms if timeouts else None,
     )
+
+
+def _output(row: Row) -> str | None:
+    """An assistant message that calls no tool stands for its text."""
+    match row.values.get("output"):
+        case {"role": "assistant", "content": str(text)} as message if not message.get("tool_calls"):
+            return text
+    return row.text("output")
 
 
 def _word(row: Row, field: str) -> str | None:

@@ -34,7 +34,8 @@ def _trail(record: DecisionRecord, sample: Sample) -> dict[str, Any]:
     for output, score in zip(results.outputs, results.scores, strict=True):
         if output.input_id == sample.input_id:
             call, finding = calls[output.model, output.repeat], findings.get(output.model)
-            asked = {"system": call.settings.system, "prompt": call.messages[0]["content"] if call.messages else None}
+            request = call.request
+            asked = {"system": request.settings.system, "prompt": request.turns[0].text if request.turns else None}
             verdict = finding and {"decision": finding.decision, "reasons": finding.reasons}
             answers.append(asked | asdict(output) | asdict(score) | {"verdict": verdict})
     return {
