@@ -5,6 +5,7 @@ import pytest
 
 from flash_eval_pipeline.core.calls import Response, Usage
 from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.requests import ToolCall
 from flash_eval_pipeline.llm.engine import answer_calls, check_ready
 from flash_eval_pipeline.llm.providers.recorded import write_recorded
 from flash_eval_pipeline_tests.llm.tools import (
@@ -41,6 +42,24 @@ def test_exported_answers_read_back_the_same(tmp_path):
     answers = [Response('["F', "cut_off", None, "served", Usage(1, 2, 3, 4), None, 12.5, 3.0), Response("", "blocked")]
     write_recorded(tmp_path / "tape.jsonl", zip(["op"] * 2, calls, answers, strict=True))
     assert answer_calls(contract, scope(), calls) == answers
+
+
+def test_tool_calls_and_time_outs_are_read_and_exported(tmp_path):
+    function = {"name": "book", "arguments": '{"seat": "4é"}'}
+    message = {
+        "role": "assistant",
+        "content": None,
+        "tool_calls": [{"id": "c1", "type": "function", "function": function}],
+    }
+    outputs = [message, json.dumps(message), {"role": "assistant", "content": "No."}]
+    record(tmp_path, *({"input_id": n, "output": o, "timeouts": 2, "timeout_ms": 900} for n, o in enumerate(outputs)))
+    first, second, plain = answers = ask(tmp_path, TAPE, 3)
+    assert first == second and first.tool_calls == (ToolCall("c1", "book", '{"seat": "4é"}'),)
+    assert (json.loads(first.output), plain.output) == (message, "No.")
+    assert (plain.attempts, plain.timeouts, plain.timeout_ms) == (3, 2, 900)
+    calls = calls_for(contract_with(tmp_path, {"m": TAPE}), 3)
+    write_recorded(tmp_path / "tape.jsonl", zip(["op"] * 3, calls, answers, strict=True))
+    assert ask(tmp_path, TAPE, 3) == answers
 
 
 @pytest.mark.parametrize(
