@@ -42,7 +42,7 @@ def copy_files(output: Path, real: date, day: date) -> None:
 
 
 def copy_events(contract: Contract, days: list[date]) -> None:
-    with open_instance(contract) as instance:
+    with open_instance(contract.output_dir) as instance:
         runs = instance.get_runs(dg.RunsFilter(job_name="parity"))
         events = {run.run_id: instance.all_logs(run.run_id, dg.DagsterEventType.ASSET_MATERIALIZATION) for run in runs}
         for day in days:

@@ -18,6 +18,7 @@ from flash_eval_pipeline.cli.shell import (
     open_contract,
     print_json,
     tell,
+    written_option,
 )
 from flash_eval_pipeline.cli.terminal import nearby, print_table, print_text
 from flash_eval_pipeline.core.errors import FlashEvalError
@@ -122,7 +123,7 @@ def _prompts(setups: list["Setup"], input_id: str) -> list[dict[str, Any]]:
 
 @app.command()
 def export(
-    out: Annotated[Path, typer.Option("--out", metavar="DIR", help="One <model>.jsonl for each model goes here.")],
+    out: Annotated[Path, written_option("--out", "DIR", "One <model>.jsonl for each model goes here.")],
     operations: OperationsOption = None,
     run_date: StoredDateOption = None,
     contract_file: ContractOption = None,

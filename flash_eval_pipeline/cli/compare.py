@@ -5,7 +5,15 @@ from typing import Annotated
 
 import typer
 
-from flash_eval_pipeline.cli.shell import ContractOption, Exit, JsonOption, OutputOption, open_contract, tell
+from flash_eval_pipeline.cli.shell import (
+    ContractOption,
+    Exit,
+    JsonOption,
+    OutputOption,
+    open_contract,
+    tell,
+    written_option,
+)
 from flash_eval_pipeline.core.errors import FlashEvalError
 
 app = typer.Typer()
@@ -31,7 +39,7 @@ def compare(
     plan: Annotated[bool, typer.Option("--plan", help="Show the calls and their cost; make none.")] = False,
     export: Annotated[
         Path | None,
-        typer.Option("--export", metavar="DIR", help="Also write the replies as files for `provider: recorded`."),
+        written_option("--export", "DIR", "Also write the replies as files for `provider: recorded`."),
     ] = None,
     contract_file: ContractOption = None,
     output: OutputOption = None,

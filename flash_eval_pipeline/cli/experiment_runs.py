@@ -54,7 +54,7 @@ def _materialize(stages: ExperimentStages, results_only: bool) -> Summary:
 
     definitions = assemble(stages.contract, experiment_definitions())
     only = [table.name for table in RESULT_TABLES] if results_only else None
-    with open_instance(stages.contract) as instance:
+    with open_instance(stages.contract.output_dir) as instance:
         instance.add_dynamic_partitions(EXPERIMENT_PARTITIONS, [stages.experiment])
         launch(definitions, instance, PAIRWISE_JOB, stages.experiment, only=only)
     return stages.summary()

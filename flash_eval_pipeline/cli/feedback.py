@@ -44,7 +44,7 @@ def metrics(contract_file: ContractOption = None, output: OutputOption = None, a
     from flash_eval_pipeline.defs.launch import launch
     from flash_eval_pipeline.feedback.measuring import Measured
 
-    with open_instance(contract) as instance:
+    with open_instance(contract.output_dir) as instance:
         launch(assemble(contract, feedback_definitions(contract)), instance, METRICS_JOB)
     measured = Measured.stored(contract.output_dir)
     (print_json if as_json else show_metrics)(measured.document())

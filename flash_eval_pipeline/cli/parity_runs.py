@@ -69,7 +69,7 @@ def _materialize(
     from flash_eval_pipeline.defs.partitions import partition_key
 
     definitions = assemble(contract, parity_definitions(contract))
-    with open_instance(contract) as instance:
+    with open_instance(contract.output_dir) as instance:
         for partition in partitions:
             reports = {DECISION_RECORDS.name: {"refresh_reports": partition == partitions[-1]}}
             key = partition_key(partition.operation, partition.run_date)

@@ -11,6 +11,7 @@ from flash_eval_pipeline.cli.shell import (
     Exit,
     GoldenOption,
     JsonOption,
+    local,
     open_contract,
     print_json,
     tell,
@@ -23,7 +24,9 @@ app = typer.Typer()
 
 @app.command()
 def demo(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where the demo project goes.")] = Path("demo"),
+    folder: Annotated[
+        Path, typer.Argument(metavar="[DIR]", help="Where the demo project goes.", callback=local)
+    ] = Path("demo"),
     as_json: JsonOption = False,
 ) -> None:
     """Run the bundled example, with no key and no network."""
@@ -46,7 +49,7 @@ def demo(
 
 @app.command()
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the new project goes.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the new project goes.", callback=local)],
     export: Annotated[
         Path | None, typer.Option("--from", metavar="FILE", help="Propose the source and operations from this export.")
     ] = None,

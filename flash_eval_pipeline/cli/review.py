@@ -13,6 +13,7 @@ from flash_eval_pipeline.cli.shell import (
     OutputOption,
     StoredDateOption,
     open_contract,
+    written_option,
 )
 from flash_eval_pipeline.core.errors import FlashEvalError
 
@@ -27,7 +28,7 @@ def review(
     port: Annotated[int, typer.Option("--port", metavar="PORT", min=0, max=65535, help="0 takes any free one.")] = 0,
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the page's address.")] = False,
     export: Annotated[
-        Path | None, typer.Option("--export", metavar="FILE", help="Write a sheet to fill in (.xlsx or .csv).")
+        Path | None, written_option("--export", "FILE", "Write a sheet to fill in (.xlsx or .csv).")
     ] = None,
     import_from: Annotated[Path | None, typer.Option("--import", metavar="FILE", help="Read a filled sheet.")] = None,
     run_date: StoredDateOption = None,

@@ -15,6 +15,7 @@ from flash_eval_pipeline.cli.shell import (
     OutputOption,
     date_option,
     open_contract,
+    written_option,
 )
 from flash_eval_pipeline.core.errors import FlashEvalError, suggest
 
@@ -39,7 +40,7 @@ def run(
         str,
         typer.Option("--fail-on", metavar="DECISIONS", help="Exit with 3 on these, such as STAY,CONDITIONAL."),
     ] = "",
-    junit: Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Also write JUnit XML.")] = None,
+    junit: Annotated[Path | None, written_option("--junit", "FILE", "Also write JUnit XML.")] = None,
     output: OutputOption = None,
     as_json: JsonOption = False,
 ) -> None:

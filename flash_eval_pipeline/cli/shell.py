@@ -3,7 +3,9 @@
 import atexit
 import errno
 import gc
+import io
 import json
+import sys
 from datetime import date
 from enum import IntEnum
 from functools import cache
@@ -13,7 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from flash_eval_pipeline.core.errors import FlashEvalError, RunStopped
+from flash_eval_pipeline.core.errors import FlashEvalError, RunStopped, require_local
 
 if TYPE_CHECKING:
     from flash_eval_pipeline.core.contract import Contract
@@ -36,13 +38,23 @@ def date_option(name: str, help: str) -> Any:
     return typer.Option(name, parser=parse_date, metavar="DATE", help=help)
 
 
+def local(path: Path | None) -> Path | None:
+    """Refuse an address such as s3://bucket, which would become a local folder of that name."""
+    if path:
+        require_local(str(path))
+    return path
+
+
+def written_option(name: str, metavar: str, help: str) -> Any:
+    """An option that names a file or folder to write."""
+    return typer.Option(name, metavar=metavar, help=help, callback=local)
+
+
 ContractOption = Annotated[
     Path | None,
     typer.Option("--contract", metavar="FILE", help="Default: FLASH_EVAL_CONTRACT, else contract.yaml."),
 ]
-OutputOption = Annotated[
-    Path | None, typer.Option("--output", metavar="DIR", help="Use this output folder, not the contract's.")
-]
+OutputOption = Annotated[Path | None, written_option("--output", "DIR", "Use this output folder, not the contract's.")]
 OperationsOption = Annotated[
     list[str] | None, typer.Option("--operation", metavar="NAME", help="Only this operation; repeatable.")
 ]
@@ -79,6 +91,12 @@ def _collect_less_garbage() -> None:
 class FriendlyErrors(TyperGroup):
     """Turns the errors that users can mend into a short message and an exit status."""
 
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")  # Its encoding may lack a character of a user's text.
+        return super().main(*arguments, **options)
+
     def invoke(self, ctx: Any) -> Any:
         _collect_less_garbage()
         try:
@@ -89,15 +107,21 @@ class FriendlyErrors(TyperGroup):
             message, status = str(error), Exit.UNDECIDED
         except FlashEvalError as error:
             message, status = f"Error: {error}", Exit.BAD_INPUT
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                message, status = (
-                    "The disk is full. Free some space; the same command resumes.",
-                    Exit.UNDECIDED,
-                )
-            elif error.filename:
+        except Exception as error:
+            if _disk_is_full(error):
+                message, status = "The disk is full. Free some space; the same command resumes.", Exit.UNDECIDED
+            elif isinstance(error, OSError) and error.filename:
                 message, status = f"Error: {error.filename}: {error.strerror}.", Exit.BAD_INPUT
             else:
                 raise
         tell(message)
         raise typer.Exit(status)
+
+
+def _disk_is_full(error: BaseException | None) -> bool:
+    """Whether that is behind an error. Dagster and SQLAlchemy wrap the cause, and SQLite has codes of its own."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return True
+    if getattr(error, "sqlite_errorname", None) in ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE"):
+        return True
+    return error is not None and _disk_is_full(error.__cause__ or error.__context__)

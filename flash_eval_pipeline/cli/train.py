@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from flash_eval_pipeline.cli.shell import ContractOption, Exit, JsonOption, OutputOption, open_contract
+from flash_eval_pipeline.cli.shell import ContractOption, Exit, JsonOption, OutputOption, open_contract, written_option
 
 app = typer.Typer(
     help="Turn feedback into training data, fine-tune an open model on it, and compare the results.",
@@ -15,7 +15,7 @@ app = typer.Typer(
 
 @app.command()
 def export(
-    out: Annotated[Path | None, typer.Option("--out", metavar="DIR", help="Also write the files here.")] = None,
+    out: Annotated[Path | None, written_option("--out", "DIR", "Also write the files here.")] = None,
     contract_file: ContractOption = None,
     output: OutputOption = None,
     as_json: JsonOption = False,

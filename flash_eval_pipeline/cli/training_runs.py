@@ -84,5 +84,5 @@ def run_evaluation(contract: Contract, surface: str | None, size: int, as_json: 
 
 def _materialize(contract: Contract, assets: Sequence[str]) -> None:
     definitions = assemble(contract, training.training_definitions(contract))
-    with open_instance(contract) as instance:
+    with open_instance(contract.output_dir) as instance:
         launch(definitions, instance, training.TRAINING_JOB, only=assets)

@@ -33,7 +33,7 @@ def reports(contract_file: ContractOption = None, output: OutputOption = None, a
     from flash_eval_pipeline.storage.warehouse import row_counts, warehouse_path
 
     definitions = assemble(contract, reports_definitions(contract))
-    with open_instance(contract) as instance:
+    with open_instance(contract.output_dir) as instance:
         if folder_of(contract.output_dir).exists():
             launch(assemble(contract, feedback_definitions(contract)), instance, METRICS_JOB)
         checks = launch(definitions, instance, REPORTS_JOB).get_asset_check_evaluations()

@@ -1,5 +1,6 @@
 """The errors that are expected. Anything else that is raised is a bug."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -19,6 +20,15 @@ class NewerFormat(FlashEvalError):
 
 class Unreadable(Exception):
     """A model's reply that cannot be used. The message is the reason that reports count it under."""
+
+
+def require_local(path: str) -> str:
+    """For a place that is written to. One letter before the colon is a Windows drive."""
+    if re.match(r"\s*[a-zA-Z][\w+.-]+:[/\\]", path):
+        raise FlashEvalError(
+            f"'{path}' is an address, and Flash Eval writes only to local folders. Name one, and sync or mount it."
+        )
+    return path
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

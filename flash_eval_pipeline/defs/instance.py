@@ -1,13 +1,16 @@
 """The Dagster instance that the command line and the UI share."""
 
+import atexit
 import os
+import shutil
+import tempfile
+from functools import cache
 from pathlib import Path
 
 import dagster as dg
 
-from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.defs.liveness import fail_dead_runs
-from flash_eval_pipeline.defs.quick_sqlite import quick_instance
+from flash_eval_pipeline.defs.resources import CALLS_POOL
 from flash_eval_pipeline.storage.atomic import exclusive, write_text
 
 _SETTINGS = """\
@@ -16,10 +19,6 @@ telemetry:
   enabled: false
 nux:
   enabled: false
-# Capturing output starts two processes a step, and would hide the progress display.
-compute_logs:
-  module: dagster._core.storage.noop_compute_log_manager
-  class: NoOpComputeLogManager
 # A model's limits are kept within one run, so runs that call models wait their turn.
 concurrency:
   pools:
@@ -32,22 +31,44 @@ run_monitoring:
 """
 
 
-def dagster_home(contract: Contract) -> Path:
+def dagster_home(output: Path) -> Path:
     """DAGSTER_HOME where that is set, else a folder beside the results."""
     if configured := os.environ.get("DAGSTER_HOME"):
-        return Path(configured).expanduser().absolute()
-    home = contract.output_dir / "dagster"
+        return _safe_in_urls(Path(configured).expanduser().absolute())
+    home = output / "dagster"
     if not (home / "dagster.yaml").exists():
         write_text(home / "dagster.yaml", _SETTINGS)
-    return home
+    return _safe_in_urls(home)
 
 
-def open_instance(contract: Contract) -> dg.DagsterInstance:
-    home = dagster_home(contract)
+def open_instance(output: Path) -> dg.DagsterInstance:
+    home = dagster_home(output)
     # Two processes that create the same SQLite tables at once trip over each other.
     with exclusive(home, "instance"):
-        instance = quick_instance(str(home))
+        instance = dg.DagsterInstance.local_temp(str(home), {"compute_logs": _no_capture()})
         instance.get_runs_count()
-        instance.get_asset_keys(limit=1)
-    fail_dead_runs(contract.output_dir, instance)
+        # The daemon sets a pool's default limit on first meeting it, too late for the runs that are then queued.
+        if CALLS_POOL not in instance.event_log_storage.get_concurrency_keys():
+            instance.event_log_storage.initialize_concurrency_limit_to_default(CALLS_POOL)
+    fail_dead_runs(output, instance)
     return instance
+
+
+@cache
+def _no_capture() -> dict[str, str]:
+    """A command keeps its terminal, as Dagster's own scratch instances do. Capture would hide the progress display."""
+    with dg.DagsterInstance.ephemeral() as scratch:
+        manager = type(scratch.compute_log_manager)
+    return {"module": manager.__module__, "class": manager.__name__}
+
+
+@cache
+def _safe_in_urls(home: Path) -> Path:
+    """Dagster puts the path into a database URL unescaped, so one with ? or % is reached through a link."""
+    if not {"?", "%"} & set(str(home)):
+        return home
+    home.mkdir(parents=True, exist_ok=True)
+    link = Path(tempfile.mkdtemp(prefix="flash-eval-"), "dagster")
+    link.symlink_to(home, target_is_directory=True)
+    atexit.register(shutil.rmtree, link.parent, ignore_errors=True)
+    return link

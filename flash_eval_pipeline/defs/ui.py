@@ -22,12 +22,12 @@ def prepare_ui(contract: Contract, port: int) -> None:
     except OSError as error:
         raise FlashEvalError(f"Port {port}: {os.strerror(error.errno or 0)}. Choose another with --port.") from None
     build_definitions(contract)
-    open_instance(contract).dispose()
+    open_instance(contract.output_dir).dispose()
 
 
 def become_ui(contract: Contract, port: int) -> NoReturn:
     """Replace this process, so that Ctrl-C and SIGTERM reach Dagster itself, which then stops its children."""
-    home = dagster_home(contract)
+    home = dagster_home(contract.output_dir)
     environment = os.environ | {
         CONTRACT_ENV: str(contract.file),
         OUTPUT_ENV: str(contract.output_dir),

@@ -56,7 +56,8 @@ def _dbt(output: Path, command: str, artifact: str) -> Path:
     written.unlink(missing_ok=True)
     # Settings meant for the user's own dbt projects must not reach this one.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("DBT_")}
-    environment |= {"FLASH_EVAL_WAREHOUSE": str(staging_path(output)), "DO_NOT_TRACK": "1"}
+    # dbt reads the database's path as a URL, so it gets the bare name, and works in that folder.
+    environment |= {"FLASH_EVAL_WAREHOUSE": staging_path(output).name, "DO_NOT_TRACK": "1"}
     places = {"project-dir": PROJECT_DIR, "profiles-dir": PROJECT_DIR, "target-path": written.parent}
     options = [f"--{name}={path}" for name, path in places.items()]
     options += [f"--log-path={folder}", "--log-level-file=none", "--no-use-colors", "--quiet"]

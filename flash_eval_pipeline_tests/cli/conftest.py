@@ -17,7 +17,7 @@ def _dagster_home(tmp_path_factory):
     from flash_eval_pipeline.defs.instance import dagster_home
     from flash_eval_pipeline_tests.support.project import label_project
 
-    return dagster_home(label_project(tmp_path_factory.mktemp("instance")).contract)
+    return dagster_home(label_project(tmp_path_factory.mktemp("instance")).contract.output_dir)
 
 
 @pytest.fixture

@@ -51,7 +51,7 @@ def alerts(tmp_path_factory):
     project.configure(webhook_env="TEAM_WEBHOOK", gates={"min_samples": 9})
     with pytest.raises(FlashEvalError, match="rules differ"):
         materialize(project)
-    with open_instance(project.contract) as instance:
+    with open_instance(project.contract.output_dir) as instance:
         yield lambda cursor=None: tick(post_alerts, project.contract, instance, cursor)
 
 

@@ -99,7 +99,7 @@ def test_workers_decide_as_one_process_does_and_a_killed_ones_calls_are_not_repe
         monkeypatch.setenv("DAGSTER_POSTGRES_URL", stack.enter_context(postgres(tmp_path)))
         monkeypatch.setenv("DAGSTER_HOME", str(tmp_path / "home"))
         monkeypatch.setenv("FLASH_EVAL_CONTRACT", str(tmp_path / "contract.yaml"))
-        instance = stack.enter_context(open_instance(project.contract))
+        instance = stack.enter_context(open_instance(project.contract.output_dir))
 
         def start(name, *command):
             return stack.enter_context(
@@ -129,7 +129,7 @@ def test_workers_decide_as_one_process_does_and_a_killed_ones_calls_are_not_repe
 
         kill_group(workers[worker_of(run, "model_outputs")])
         wait_until(lambda: not journal.is_being_written(), "the dead worker's lock")
-        open_instance(project.contract).dispose()
+        open_instance(project.contract.output_dir).dispose()
         assert instance.get_run_by_id(run.run_id).status == dg.DagsterRunStatus.FAILURE
         kill_group(stuck)
         server.requests.clear()

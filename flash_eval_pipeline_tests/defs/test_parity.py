@@ -96,7 +96,7 @@ def finished(tmp_path_factory):
     with ModelServer(lambda request: "positive") as server:
         project = live_project(tmp_path_factory.mktemp("lineage"), server, ["sentiment", "mood"])
         runs = [materialize(project, name, backfill=True) for name in ("sentiment", "mood")]
-    with open_instance(project.contract) as instance:
+    with open_instance(project.contract.output_dir) as instance:
         yield project, instance, runs[0]
 
 
@@ -156,7 +156,7 @@ def test_aliases_and_labels_are_upstream_of_the_record(tmp_path):
     results = Results(Partition(project.contract.output_dir, DAY, "names"))
     labels = LabelSet(project.contract, "names", results.golden, results.rules.scoring)
     labels.add_labels({labels.samples[0].input_id: '["Fed"]'}, "ada")
-    with open_instance(project.contract) as instance:
+    with open_instance(project.contract.output_dir) as instance:
         assert stale(project, instance, ["names"]) == {("decision_records", "names")}
         launch(definitions_of(project), instance, PARITY_JOB, partition_key("names", DAY), only=["decision_records"])
         assert stale(project, instance, ["names"]) == set()
@@ -185,12 +185,12 @@ def test_a_run_holds_the_pool_while_it_lives_and_not_once_it_is_killed(tmp_path)
         project = live_project(tmp_path, server)
         with started([FLASH_EVAL, "run"], tmp_path / "run.log", cwd=tmp_path) as process:
             wait_until(lambda: server.requests, "the first call")
-            with open_instance(project.contract) as instance:
+            with open_instance(project.contract.output_dir) as instance:
                 (run,) = instance.get_runs()
                 assert run.status == dg.DagsterRunStatus.STARTED
                 assert must_wait(instance, run)
             kill_group(process)
-        with open_instance(project.contract) as instance:
+        with open_instance(project.contract.output_dir) as instance:
             assert instance.get_run_by_id(run.run_id).status == dg.DagsterRunStatus.FAILURE
             assert not must_wait(instance, run)
         released.set()

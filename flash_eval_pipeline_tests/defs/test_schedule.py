@@ -55,7 +55,7 @@ def history(tmp_path_factory):
         project = live_project(tmp_path_factory.mktemp("schedule"), server)
         project.configure(schedule="59 23 * * *", start_date=FIRST)
         definitions, runs, prompts = build_definitions(project.contract), [], []
-        with open_instance(project.contract) as instance:
+        with open_instance(project.contract.output_dir) as instance:
             # The second run is still queued at midnight.
             for day, starts in ((FIRST, "2026-03-01T23:59"), (SECOND, "2026-03-03T00:01")):
                 with at(starts):

@@ -40,10 +40,10 @@ def finished_run(instance, job):
 def test_a_partition_is_materialized_from_the_ui_and_its_record_read_there(tmp_path):
     project, port = label_project(tmp_path, wrong=2), free_port()
     shutil.copy(REPOSITORY / "workspace.yaml", tmp_path)
-    environment = os.environ | {"DAGSTER_HOME": str(dagster_home(project.contract))}
+    environment = os.environ | {"DAGSTER_HOME": str(dagster_home(project.contract.output_dir))}
     command = [sys.executable, "-m", "dagster", "dev", "-w", "workspace.yaml", "--port", port]
     with (
-        open_instance(project.contract) as instance,
+        open_instance(project.contract.output_dir) as instance,
         started(command, tmp_path / "dagster.log", cwd=tmp_path, env=environment),
         open_tab() as tab,
     ):
@@ -75,8 +75,17 @@ def ask(port, query):
 @pytest.mark.slow
 def test_ui_shows_the_command_lines_runs_from_any_folder_and_stops_on_ctrl_c(tmp_path):
     project, port = label_project(tmp_path / "project"), free_port()
-    assert project.cli("run", "--output", tmp_path / "elsewhere").status == 0
-    command = [FLASH_EVAL, "ui", "--contract", "project/contract.yaml", "--output", "elsewhere", "--port", port]
+    assert project.cli("run", "--output", tmp_path / "else where? 100%41").status == 0
+    command = [
+        FLASH_EVAL,
+        "ui",
+        "--contract",
+        "project/contract.yaml",
+        "--output",
+        "else where? 100%41",
+        "--port",
+        port,
+    ]
     with started(command, tmp_path / "ui.log", cwd=tmp_path) as ui:
         wait_until(lambda: listening(port), "the web server")
         runs = ask(port, '{runsOrError(filter: {pipelineName: "parity"}) {... on Runs {results {status}}}}')

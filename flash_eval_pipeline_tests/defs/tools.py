@@ -48,7 +48,7 @@ def definitions_of(project):
 
 
 def materialize(project, operation="sentiment", day=DAY, **calls):
-    with open_instance(project.contract) as instance:
+    with open_instance(project.contract.output_dir) as instance:
         key = partition_key(operation, day)
         return launch(definitions_of(project), instance, PARITY_JOB, key, {"model_outputs": calls})
 

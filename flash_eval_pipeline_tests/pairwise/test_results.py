@@ -44,7 +44,7 @@ def test_llmbar_figures(tmp_path, judge, flips, failures, accuracy):
 def test_the_ui_starts_an_experiment_from_run_config(tmp_path):
     contract = recorded_project(tmp_path, MIXED).contract
     config = {"experiment_inputs": {"surface": "ambient", "models": ["cheap", "dear"], "sample_size": 2}}
-    with open_instance(contract) as instance:
+    with open_instance(contract.output_dir) as instance:
         instance.add_dynamic_partitions(EXPERIMENT_PARTITIONS, ["from_ui"])
         result = launch(assemble(contract, pairwise_definitions(contract)), instance, PAIRWISE_JOB, "from_ui", config)
     made = {event.asset_key.to_user_string(): event.partition for event in result.get_asset_materialization_events()}

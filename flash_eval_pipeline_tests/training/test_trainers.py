@@ -67,7 +67,7 @@ def test_losses_and_the_data_hash_are_in_the_assets_metadata(trained):
     import dagster as dg
 
     project, outcome = trained
-    with open_instance(project.contract) as instance:
+    with open_instance(project.contract.output_dir) as instance:
         for asset, model in zip(("sft_model", "dpo_model"), outcome.json["models"], strict=True):
             shown = instance.get_latest_materialization_event(dg.AssetKey(asset)).asset_materialization.metadata
             assert (shown["data_hash"].value, shown["losses"].value) == (model["data_hash"], model["losses"])

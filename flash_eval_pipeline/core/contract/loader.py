@@ -12,7 +12,7 @@ from flash_eval_pipeline.core.contract.document import Contract
 from flash_eval_pipeline.core.contract.problems import at, explain, location_of
 from flash_eval_pipeline.core.contract.sources import Source
 from flash_eval_pipeline.core.contract.yaml_file import Location, YamlFile
-from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.errors import FlashEvalError, require_local
 from flash_eval_pipeline.core.filters import compile_filter
 
 CONTRACT_ENV = "FLASH_EVAL_CONTRACT"
@@ -34,8 +34,12 @@ def load_contract(file: str | Path | None = None, output: str | Path | None = No
         raise FlashEvalError(f"{path.name} is empty. `flash-eval init` writes one to start from.")
     contract = _validated(written)
     _check_filters(contract, written)
+    try:
+        require_local(contract.output)
+    except FlashEvalError as error:
+        raise FlashEvalError(at(("output",), written, str(error))) from None
     if output := output or os.environ.get(OUTPUT_ENV):
-        contract = contract.model_copy(update={"output": str(Path(output).absolute())})
+        contract = contract.model_copy(update={"output": str(Path(require_local(str(output))).absolute())})
     contract._file = path
     try:
         load_dotenv(path.parent / ".env", encoding="utf-8-sig")
