@@ -78,7 +78,7 @@ def _local_filters(contract: Contract) -> Iterator[tuple[Location, dict[str, Any
     """The filters that run here. MongoDB knows more operators, and checks its own."""
     for name, own in contract.operations.items():
         source = contract.operation(name).source
-        if source.path:
+        if source.path or source.sql:
             section = ("operations", name) if own.source.filter else ()
             yield (*section, "source", "filter"), source.filter
         for slice_name, filter in own.slices.items():

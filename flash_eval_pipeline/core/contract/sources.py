@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveInt, StrictBool, model_validator
+from pydantic import Field, PositiveInt, StrictBool, ValidationInfo, field_validator, model_validator
 
 from flash_eval_pipeline.core.contract.base import EnvName
 from flash_eval_pipeline.core.record import Record
@@ -12,6 +12,11 @@ class Mongo(Record):
     uri_env: EnvName = "MONGODB_URI"
     database: str
     collection: str = "briefing_drafts"
+
+
+class Sql(Record):
+    url_env: EnvName = "DATABASE_URL"
+    table: str = Field(description="A table or view, or `schema.table`.")
 
 
 class FieldMap(Record):
@@ -37,14 +42,18 @@ class FieldMap(Record):
 
 LogFormat = Literal["langfuse", "litellm", "helicone", "otlp"]
 
-PLACES = ("path", "mongo", "traffic", "langfuse")
+PLACES = ("path", "mongo", "sql", "traffic", "langfuse")
+
+# A preset's rows have these under their own names.
+_CALL_FIELDS = ("request", "response", "usage", "cost_usd", "conversation", "latency_ms", "model")
 
 
 class Source(Record):
     """Production rows: one place, narrowed by a window and a filter."""
 
-    path: str | None = Field(None, description="A JSON Lines, JSON, CSV, Parquet or xlsx file.")
+    path: str | None = Field(None, description="A file, folder or glob, local or at s3:// or gs://.")
     mongo: Mongo | None = None
+    sql: Sql | None = None
     traffic: StrictBool | str | None = Field(None, description="Logged live calls: true, or a surface's name.")
     langfuse: StrictBool | str | None = Field(None, description="Langfuse generations: true, or their name.")
     format: LogFormat | None = Field(None, description="The tool that wrote the log, which sets the fields.")
@@ -53,7 +62,7 @@ class Source(Record):
     sample_size: PositiveInt | Literal["all"] = 100
     seed: int = Field(0, ge=0, lt=2**32)
     strip_html: bool = False
-    fields: FieldMap = FieldMap()
+    fields: FieldMap = Field(FieldMap(), validate_default=True)
 
     @property
     def places(self) -> list[str]:
@@ -61,13 +70,25 @@ class Source(Record):
 
     @property
     def window_days(self) -> int | None:
-        return self.days or (None if self.path else 14)
+        is_undated = self.sql and self.fields.timestamp is None
+        return self.days or (None if self.path or is_undated else 14)
 
     def overlaid(self, other: "Source") -> "Source":
         """This source with the keys that `other` gives; `fields` merge one by one."""
         kept = self.model_dump(exclude_unset=True, exclude=set(PLACES) if other.places else None)
         given = other.model_dump(exclude_unset=True)
         return Source(**kept | given | {"fields": kept.get("fields", {}) | given.get("fields", {})})
+
+    @field_validator("fields")
+    @classmethod
+    def _with_the_formats_fields(cls, fields: FieldMap, info: ValidationInfo) -> FieldMap:
+        """They do not count as given, so an operation that has another format does not inherit them."""
+        if not info.data.get("format"):
+            return fields
+        # The live sources tell the baseline's answers from other models' themselves, unless `model` is mapped.
+        is_live = info.data.get("traffic") or info.data.get("langfuse")
+        preset = {name: name for name in _CALL_FIELDS if not (is_live and name == "model")}
+        return FieldMap.model_construct(fields.model_fields_set, **preset | fields.model_dump(exclude_unset=True))
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:

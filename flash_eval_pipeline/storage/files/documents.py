@@ -3,11 +3,11 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.limits import MAX_ROW_CHARS
-from flash_eval_pipeline.storage.files.nested import decode, too_long
+from flash_eval_pipeline.storage.files.nested import decode, too_blank, too_long
+from flash_eval_pipeline.storage.files.opening import InputFile
 from flash_eval_pipeline.storage.files.row import Row
 
 _CHUNK = 2**20
@@ -16,15 +16,17 @@ _LONGEST_TOKEN = 20
 _BETWEEN_ROWS = re.compile(r"[\s,\ufeff]*")
 
 
-def read_documents(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+def read_documents(file: InputFile, columns: Sequence[str]) -> Iterator[Row]:
     """Decode one object at a time from a sliding window, which keeps line numbers and little memory."""
-    name = path.name
+    name = file.name
     text, at, line, in_array = "", 0, 1, False
-    count, last_line = 0, 0
-    with path.open(encoding="utf-8-sig") as file:
+    count, last_line, blank = 0, 0, 0
+    with file.text() as stream:
         while True:
             gap = _BETWEEN_ROWS.match(text, at)
             start = gap.end() if gap else at
+            if (blank := blank + start - at + 1) > MAX_ROW_CHARS:
+                raise too_blank(f"{name} line {line}")
             line, at = line + text.count("\n", at, start), start
             first = text[at : at + 1]
             if first == ("]" if in_array else "["):
@@ -42,7 +44,7 @@ def read_documents(path: Path, columns: Sequence[str]) -> Iterator[Row]:
                 cut_short = error.msg.startswith("Unterminated") or len(text) - error.pos < _LONGEST_TOKEN
                 if cut_short and len(text) - at > MAX_ROW_CHARS:
                     raise too_long(where) from None
-                if cut_short and (more := file.read(_CHUNK)):
+                if cut_short and (more := stream.read(_CHUNK)):
                     text, at = text[at:] + more, 0
                     continue
                 if first or in_array:
@@ -53,7 +55,7 @@ def read_documents(path: Path, columns: Sequence[str]) -> Iterator[Row]:
             if end - at > MAX_ROW_CHARS:
                 raise too_long(where)
             yield Row(values, where)
-            count, last_line = count + 1, line
+            count, last_line, blank = count + 1, line, 0
             line, at = line + text.count("\n", at, end), end
 
 

@@ -5,6 +5,7 @@ import json
 import re
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import cache, partial
@@ -56,6 +57,15 @@ def parse_cell(text: str) -> Any:
     return value if end == len(source) else text
 
 
+def unquoted(text: str) -> str | None:
+    """What a JSON string says, if the text is one."""
+    if text[:1] == text[-1:] == '"':
+        with suppress(ValueError):
+            inner, end = decode(text)
+            return inner if end == len(text) else None
+    return None
+
+
 def check_depth(value: Any) -> None:
     level = [value]
     for _ in range(MAX_NESTING):
@@ -71,6 +81,10 @@ def too_long(where: str) -> FlashEvalError:
         f"{where}: the row is over the limit of {MAX_ROW_CHARS:,} characters. "
         "Shorten or remove it, or close a quote that was left open."
     )
+
+
+def too_blank(where: str) -> FlashEvalError:
+    return FlashEvalError(f"{where}: the empty space between two rows is over the limit. Remove it.")
 
 
 def as_text(value: Any) -> str:

@@ -1,20 +1,20 @@
 """Parquet files."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.limits import MAX_NESTING, MAX_ROW_CHARS
 from flash_eval_pipeline.storage.files.nested import TOO_DEEP, too_long
+from flash_eval_pipeline.storage.files.opening import InputFile
 from flash_eval_pipeline.storage.files.row import Row, Sheet
 
 _BATCH_ROWS, _BATCH_BYTES = 256, 2**23
 
 
-def read_parquet(path: Path, columns: Sequence[str]) -> Iterator[Row]:
-    name, table, number = path.name, Sheet(), 0
-    for batch in _batches(path):
+def read_parquet(file: InputFile, columns: Sequence[str]) -> Iterator[Row]:
+    name, table, number = file.name, Sheet(), 0
+    for batch in _batches(file):
         if batch.nbytes > MAX_ROW_CHARS:
             for index in range(len(batch)):
                 if batch.slice(index, 1).nbytes > MAX_ROW_CHARS:
@@ -28,17 +28,17 @@ def read_parquet(path: Path, columns: Sequence[str]) -> Iterator[Row]:
             yield Row(values, f"{name} row {number}", table)
 
 
-def _batches(path: Path) -> Iterator[Any]:
+def _batches(file: InputFile) -> Iterator[Any]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    with path.open("rb") as file:
+    with file.binary() as stream:
         try:
-            parquet = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
-            _check_schema(parquet.schema_arrow, path.name)
+            parquet = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
+            _check_schema(parquet.schema_arrow, file.name)
             yield from parquet.iter_batches(_batch_rows(parquet.metadata), use_threads=False)
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-            raise FlashEvalError(f"{path.name} cannot be read as Parquet ({error}). Export it again.") from None
+            raise FlashEvalError(f"{file.name} cannot be read as Parquet ({error}). Export it again.") from None
 
 
 def _batch_rows(metadata: Any) -> int:

@@ -52,5 +52,6 @@ def _from_each(items: list[Any], path: str) -> Any:
     return [value for value in found if value is not ABSENT] or ABSENT
 
 
+@lru_cache(maxsize=4096)
 def fold(name: object) -> str:
     return _WORD_BREAKS.sub("", str(name).strip().casefold())

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from flash_eval_pipeline.core import spelling
 from flash_eval_pipeline.core.errors import FlashEvalError
-from flash_eval_pipeline.storage.files.nested import as_text, parse_cell
+from flash_eval_pipeline.storage.files.nested import as_text, parse_cell, unquoted
 from flash_eval_pipeline.storage.files.paths import ABSENT, find
 
 T = TypeVar("T")
@@ -63,6 +63,13 @@ class Row:
         """As `get`, but a table's cell that holds a list or an object is parsed."""
         value = self.get(field)
         return self._parsed(field, value) if self.table and isinstance(value, str) else value
+
+    def nested(self, field: str) -> Any:
+        """As `get`, but text that is JSON, encoded once or twice, is decoded."""
+        value = self.get(field)
+        if isinstance(value, str) and (inner := unquoted(value)) is not None:
+            value = inner
+        return self._parsed(field, value) if isinstance(value, str) else value
 
     def text(self, field: str) -> str | None:
         value = self.get(field)

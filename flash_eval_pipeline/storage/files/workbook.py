@@ -6,25 +6,25 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import islice
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.limits import MAX_ROW_CHARS, MAX_WORKBOOK_TEXT_BYTES
 from flash_eval_pipeline.storage.files.grid import HEADER_WITHIN, find_header, rows_under
 from flash_eval_pipeline.storage.files.nested import too_long
+from flash_eval_pipeline.storage.files.opening import InputFile
 from flash_eval_pipeline.storage.files.row import Row, Sheet
 
 _ESCAPED_CONTROL = re.compile("_x(00[01][0-9A-F])_")
 
 
-def read_workbook(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+def read_workbook(file: InputFile, columns: Sequence[str]) -> Iterator[Row]:
     """The rows of the visible sheet whose header names the columns."""
-    with closing(_open(path)) as workbook:
+    with file.binary() as stream, closing(_open(stream, file.name)) as workbook:
         sheets = [sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible"]
         found = []
         for sheet in sheets:
-            top = [cells for _, cells in islice(_lines(sheet, path.name), HEADER_WITHIN)]
+            top = [cells for _, cells in islice(_lines(sheet, file.name), HEADER_WITHIN)]
             likeness, header = find_header(top, columns)
             if likeness:
                 found.append((likeness[:2], sheet, header))
@@ -33,25 +33,25 @@ def read_workbook(path: Path, columns: Sequence[str]) -> Iterator[Row]:
         fitting = [sheet.title for likeness, sheet, _ in found if columns and likeness[0] == len(columns)]
         if len(fitting) > 1:
             raise FlashEvalError(
-                f"{path.name}: the sheets '{fitting[0]}' and '{fitting[1]}' both have the columns. "
+                f"{file.name}: the sheets '{fitting[0]}' and '{fitting[1]}' both have the columns. "
                 "Hide or remove all but one."
             )
         _, sheet, header = max(found, key=lambda candidate: candidate[0])
-        lines = islice(_lines(sheet, path.name), header, None)
-        yield from rows_under(lines, columns, path.name, Sheet())
+        lines = islice(_lines(sheet, file.name), header, None)
+        yield from rows_under(lines, columns, file.name, Sheet())
 
 
-def _open(path: Path) -> Any:
+def _open(stream: IO[bytes], name: str) -> Any:
     import openpyxl
 
-    with _explained(path.name), warnings.catch_warnings(action="ignore"):
-        with zipfile.ZipFile(path) as archive:  # Sheets are streamed; the other parts are held in memory.
+    with _explained(name), warnings.catch_warnings(action="ignore"):
+        with zipfile.ZipFile(stream) as archive:  # Sheets are streamed; the other parts are held in memory.
             held = sum(part.file_size for part in archive.infolist() if "worksheets/" not in part.filename)
         if held > MAX_WORKBOOK_TEXT_BYTES:
             raise FlashEvalError(
-                f"{path.name} is over the limit of {MAX_WORKBOOK_TEXT_BYTES:,} bytes of text. Save it as CSV."
+                f"{name} is over the limit of {MAX_WORKBOOK_TEXT_BYTES:,} bytes of text. Save it as CSV."
             )
-        return openpyxl.load_workbook(path, read_only=True, data_only=True, keep_links=False)
+        return openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
 
 
 def _lines(sheet: Any, file_name: str) -> Iterator[tuple[str, list[Any]]]:

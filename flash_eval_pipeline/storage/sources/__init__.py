@@ -2,16 +2,19 @@
 
 from collections.abc import Collection, Sequence
 from datetime import date
+from pathlib import Path
 
+from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.contract.sources import Source
 from flash_eval_pipeline.core.errors import FlashEvalError
-from flash_eval_pipeline.storage.sources.extraction import Extraction, SourceQuery, SourceRequest
-from flash_eval_pipeline.storage.sources.file import read_file
+from flash_eval_pipeline.storage.presets import detect_format
+from flash_eval_pipeline.storage.sources.extraction import Extraction, SourceQuery, SourceRequest, window_of
+from flash_eval_pipeline.storage.sources.file import path_drawn_from, read_files, source_hash
 from flash_eval_pipeline.storage.sources.langfuse import read_langfuse
 from flash_eval_pipeline.storage.sources.traffic import read_traffic
 
-__all__ = ["Extraction", "SourceQuery", "read_source"]
+__all__ = ["Extraction", "SourceQuery", "detect_format", "path_drawn_from", "read_log", "read_source", "source_hash"]
 
 
 def read_source(
@@ -27,17 +30,33 @@ def read_source(
 
     `columns` are the dotted fields that the caller cannot do without.
     """
-    request = SourceRequest(source, until, operation, columns, None if ids is None else frozenset(ids))
-    if source.path:
-        return read_file(contract.path(source.path), contract.folder, request)
-    if source.mongo:
-        from flash_eval_pipeline.storage.sources.mongo import read_mongo
-
-        return read_mongo(source.mongo, request)
+    if not source.places:
+        raise FlashEvalError(
+            f"{contract.file.name} names no source. Add `path`, `mongo`, `sql`, `traffic` or `langfuse` under `source`."
+        )
+    window = window_of(source, source.window_days, until) if ids is None else None
+    request = SourceRequest(source, window, operation, columns, None if ids is None else frozenset(ids))
     if source.traffic:
         return read_traffic(contract, request)
     if source.langfuse:
         return read_langfuse(contract, request)
-    raise FlashEvalError(
-        f"{contract.file.name} names no source. Add `path`, `mongo`, `traffic` or `langfuse` under `source`."
-    )
+    return _read(request, contract.folder, hashed=True)
+
+
+def read_log(source: Source, folder: Path) -> Extraction:
+    """Every row of a path, a collection or a table, with no contract, and with a window only if `days` is given."""
+    window = window_of(source, source.days, clock.now().date())
+    return _read(SourceRequest(source, window, None, (), None), folder, hashed=False)
+
+
+def _read(request: SourceRequest, folder: Path, *, hashed: bool) -> Extraction:
+    source = request.source
+    if source.mongo:
+        from flash_eval_pipeline.storage.sources.mongo import read_mongo
+
+        return read_mongo(source.mongo, request)
+    if source.sql:
+        from flash_eval_pipeline.storage.sources.sql import read_sql
+
+        return read_sql(source.sql, folder, request)
+    return read_files(source.path or "", folder, request, hashed=hashed)

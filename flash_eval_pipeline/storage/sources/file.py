@@ -1,5 +1,6 @@
-"""Production rows from a file."""
+"""Production rows from files."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -7,15 +8,42 @@ from typing import Any
 
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.filters import Cell, Getter, compile_filter, filter_fields, with_literals
-from flash_eval_pipeline.storage.files import Row, file_hash, read_rows
+from flash_eval_pipeline.storage.files import Row
 from flash_eval_pipeline.storage.files.columns import require_columns
-from flash_eval_pipeline.storage.sources.extraction import Extraction, SourceRequest, extended_json
+from flash_eval_pipeline.storage.files.listing import is_url, list_files
+from flash_eval_pipeline.storage.files.reading import rows_in
+from flash_eval_pipeline.storage.sources.extraction import Extraction, SourceQuery, SourceRequest, extended_json
 
 
-def read_file(path: Path, project: Path, request: SourceRequest) -> Extraction:
-    location = path.relative_to(project).as_posix() if path.is_relative_to(project) else path.name
-    rows = read_rows(path, columns=request.needed)
-    return filtered(rows, request, path.name, kind="file", location=location, file_hash=file_hash(path))
+def read_files(path: str, folder: Path, request: SourceRequest, *, hashed: bool = True) -> Extraction:
+    listing = list_files(folder, path)
+    place = listing.files[0].name if listing.is_one_file else path
+    in_header = () if request.source.format else request.needed
+    rows = request.calls(row for file in listing.files for row in rows_in(file, in_header))
+    rows = require_columns(rows, request.needed, place)
+    file_hash = listing.hash() if hashed else None
+    return filtered(rows, request, place, kind="file", location=_location(folder, path), file_hash=file_hash)
+
+
+def source_hash(folder: Path, path: str) -> str | None:
+    """The hash of a file, folder or glob as it is now, or None if it is gone or out of reach."""
+    try:
+        return list_files(folder, path).hash()
+    except FlashEvalError:
+        return None
+
+
+def path_drawn_from(folder: Path, query: SourceQuery, path: str | None) -> str:
+    """The contract's `path`, unless the set was drawn from another file in its place."""
+    return path if path and _location(folder, path) == query.location else query.location
+
+
+def _location(folder: Path, path: str) -> str:
+    """For the record, which names no folder outside the project."""
+    if is_url(path):
+        return path
+    whole = folder / os.path.expanduser(path)  # noqa: PTH111  # Path's raises on an unknown ~user
+    return whole.relative_to(folder).as_posix() if whole.is_relative_to(folder) else whole.name
 
 
 def filtered(rows: Iterator[Row], request: SourceRequest, place: str, **query: Any) -> Extraction:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from flash_eval_pipeline.core.calls import Message
@@ -12,6 +11,7 @@ from flash_eval_pipeline.storage.files import Row
 from flash_eval_pipeline.storage.files.columns import require_columns
 from flash_eval_pipeline.storage.files.nested import parse_cell
 from flash_eval_pipeline.storage.langfuse import OFFLINE_ENVIRONMENT, LangfuseProject
+from flash_eval_pipeline.storage.presets.langfuse import generation_row
 from flash_eval_pipeline.storage.sources.extraction import Extraction, SourceRequest
 from flash_eval_pipeline.storage.sources.file import filtered
 from flash_eval_pipeline.storage.sources.traffic import baseline_answers, prompt_fields
@@ -81,11 +81,15 @@ def _values(found: "ObservationV2") -> dict[str, Any]:
     answer = found.output
     if isinstance(answered, dict) and answered.get("role") == "assistant":
         answer = _content(answered.get("content"))
+    is_whole = found.level != "ERROR" and metadata.get("stop", "complete") == "complete"
+    call = generation_row(Row(dict(found), f"the Langfuse generation {found.id}")).values
     return prompt_fields(_messages(asked, found.input)) | {
+        **{name: call[name] for name in ("request", "usage", "cost_usd", "conversation", "latency_ms")},
+        "response": call["response"] if is_whole else None,
         "input_id": found.id,
         "trace_id": found.trace_id,
         "timestamp": found.start_time,
-        "haiku_output": answer if found.level != "ERROR" and metadata.get("stop", "complete") == "complete" else None,
+        "haiku_output": answer if is_whole else None,
         "input": asked,
         "output": answered,
         "metadata": metadata,
@@ -93,7 +97,6 @@ def _values(found: "ObservationV2") -> dict[str, Any]:
         "environment": found.environment,
         "model": metadata.get("flash_eval_model"),
         "served_model": found.model,
-        "latency_ms": found.end_time and (found.end_time - found.start_time) / timedelta(milliseconds=1),
         "input_tokens": _tokens(usage, "input"),
         "output_tokens": _tokens(usage, "output"),
     }

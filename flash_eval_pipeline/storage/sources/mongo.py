@@ -9,7 +9,7 @@ from pymongo.collection import Collection
 from flash_eval_pipeline.core.contract.sources import Mongo
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.storage.files import Row
-from flash_eval_pipeline.storage.files.columns import field_names, missing_column
+from flash_eval_pipeline.storage.files.columns import field_names, missing_column, require_columns
 from flash_eval_pipeline.storage.files.nested import check_depth
 from flash_eval_pipeline.storage.sources import mongo_query
 from flash_eval_pipeline.storage.sources.extraction import NO_TIMESTAMP, Extraction, SourceRequest, extended_json
@@ -20,20 +20,23 @@ _LOOKED_AT = 50
 
 
 def read_mongo(mongo: Mongo, request: SourceRequest) -> Extraction:
-    clauses = mongo_query.chosen(request)
+    mongo_query.refuse_code(request.source.filter)
     skipped: Counter[str] = Counter()
     with connect(mongo) as collection:
-        _require_fields(collection, request)
-        if window := request.window:
+        stored = request.as_stored(lambda field: field in (collection.find_one(sort=_NEWEST_FIRST) or ()))
+        clauses = mongo_query.chosen(stored)
+        _require_fields(collection, stored)
+        if window := stored.window:
             undated = mongo_query.all_of([*clauses, {window.field: None}])
             skipped += {NO_TIMESTAMP: collection.count_documents(undated)}
             not_a_date = mongo_query.all_of([*clauses, mongo_query.not_a_date(window.field)])
             clauses.append(mongo_query.within(window, only_dates=collection.find_one(not_a_date) is None))
         location = collection.full_name
     query = mongo_query.all_of(clauses)
-    return request.extraction(
-        _rows(mongo, query), skipped, kind="mongo", location=location, filter=extended_json(query)
-    )
+    rows = request.calls(_rows(mongo, query))
+    if request.source.format:
+        rows = require_columns(rows, request.needed, location)
+    return request.extraction(rows, skipped, kind="mongo", location=location, filter=extended_json(query))
 
 
 def _rows(mongo: Mongo, query: dict[str, Any]) -> Iterator[Row]:

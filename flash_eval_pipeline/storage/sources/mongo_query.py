@@ -24,7 +24,6 @@ def chosen(request: SourceRequest) -> list[Query]:
     """A clause each for the filter, the operation and the ids."""
     fields = request.source.fields
     clauses = [with_literals(request.source.filter)]
-    _refuse_code(clauses)
     if request.operation and fields.operation:
         name_or_blank = Regex(rf"^\s*({re.escape(request.operation)})?\s*$", "i")
         clauses.append({fields.operation: {"$in": [name_or_blank, None]}})
@@ -80,11 +79,11 @@ def _id_forms(id: str) -> Iterator[object]:
             yield UUID(id)
 
 
-def _refuse_code(value: Any) -> None:
+def refuse_code(value: Any) -> None:
     if isinstance(value, dict):
         for key in value:
             if key in _RUNS_CODE:
                 raise FlashEvalError(f"filter: {key} would run code on the server. Use $regex, $in or $expr.")
         value = list(value.values())
     for inner in value if isinstance(value, list) else ():
-        _refuse_code(inner)
+        refuse_code(inner)

@@ -11,6 +11,7 @@ from flash_eval_pipeline.core.interactions import Interaction
 from flash_eval_pipeline.storage.files import Row
 from flash_eval_pipeline.storage.files.columns import require_columns
 from flash_eval_pipeline.storage.interactions import read_interactions
+from flash_eval_pipeline.storage.presets.calls import usage_object
 from flash_eval_pipeline.storage.sources.extraction import Extraction, SourceRequest
 from flash_eval_pipeline.storage.sources.file import filtered
 
@@ -39,7 +40,8 @@ def baseline_answers(contract: Contract, request: SourceRequest, rows: Iterable[
     """
     source = request.source
     chosen = source.fields.model or "model" in filter_fields(source.filter)
-    if chosen or source.fields.baseline not in request.columns or request.operation not in contract.operations:
+    needs_answers = source.fields.response or source.fields.baseline in request.columns
+    if chosen or not needs_answers or request.operation not in contract.operations:
         yield from rows
         return
     key = contract.operation(request.operation).baseline or ""
@@ -48,7 +50,7 @@ def baseline_answers(contract: Contract, request: SourceRequest, rows: Iterable[
     for row in rows:
         seen.add(model := row.values["model"])
         if model is not None and model not in names:
-            row.values["haiku_output"] = None
+            row.values |= {"haiku_output": None, "response": None}
         yield row
     if seen and seen.isdisjoint({None, *names}):
         raise FlashEvalError(
@@ -75,6 +77,11 @@ def _rows(contract: Contract, surface: str | None) -> Iterator[Row]:
 def _values(each: Interaction) -> dict[str, Any]:
     return prompt_fields(each.messages) | {
         "input_id": each.trace_id,
+        "request": {"messages": list(each.messages)} if each.messages else None,
+        "response": {"role": "assistant", "content": each.output} if each.is_whole else None,
+        "usage": usage_object(each.usage),
+        "cost_usd": each.cost_usd,
+        "conversation": None,
         "timestamp": each.time,
         "haiku_output": each.output if each.is_whole else None,
         "output": each.output,

@@ -1,0 +1,139 @@
+"""The conditions that a SQL server applies for a request. Every value travels as a parameter."""
+
+import operator
+from datetime import datetime, timedelta
+from typing import Any
+
+import sqlalchemy as sa
+
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.filters import compile_filter, with_literals
+from flash_eval_pipeline.core.spelling import EPOCH_SECONDS, EPOCH_UNITS
+from flash_eval_pipeline.storage.files.columns import missing_column
+from flash_eval_pipeline.storage.files.paths import first_step
+from flash_eval_pipeline.storage.sources.extraction import SourceRequest, Window
+
+Condition = sa.ColumnElement[bool]
+
+_COMPARISONS = {"$eq": operator.eq, "$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
+_OPPOSITES = {"$ne": "$eq", "$nin": "$in"}
+_MOST_IDS = 10_000  # Servers limit a query's parameters. More ids than this are picked out here.
+
+
+def chosen(table: sa.Table, request: SourceRequest) -> list[Condition]:
+    """The filter exactly; the operation and the ids loosely, since the rows that come back are tested again."""
+    fields, clauses = request.source.fields, []
+    if filter := request.source.filter:
+        compile_filter(filter)
+        clauses.append(_filter(table, with_literals(filter)))
+    # Servers differ on the case of letters beyond ASCII.
+    if request.operation and request.operation.isascii() and (name := _text_at(table, fields.operation)) is not None:
+        named = sa.func.lower(name).contains(request.operation.lower(), autoescape=True)
+        clauses.append(sa.or_(named, name.is_(None), name == ""))
+    if request.ids is not None and len(request.ids) <= _MOST_IDS and (id := _text_at(table, fields.id)) is not None:
+        clauses.append(id.in_([form for each in sorted(request.ids) for form in (each, f"{each}.0")]))
+    return clauses
+
+
+def within(table: sa.Table, window: Window, dialect: str) -> Condition:
+    """Every row that may be in the window. A time in no usual form is fetched too, to be read or refused by name."""
+    time, day = value_at(table, window.field), timedelta(days=1)
+    if isinstance(time.type, sa.DateTime | sa.Date) and dialect != "sqlite":  # SQLite keeps dates as text.
+        return sa.and_(time >= _operand(time, window.start), time < _operand(time, window.end))
+    if isinstance(time.type, sa.Integer | sa.Numeric | sa.Float):
+        start, end, units = int(window.start.timestamp()), int(window.end.timestamp()), EPOCH_UNITS[:3]
+        is_epoch = sa.or_(*(time.between(*(sa.literal(edge * unit) for edge in EPOCH_SECONDS)) for unit in units))
+        return sa.or_(*(time.between(sa.literal(start * unit), sa.literal(end * unit)) for unit in units), ~is_epoch)
+    text = sa.cast(time, sa.String)  # An ISO string's own date can be a day off its date in UTC.
+    return sa.or_(
+        text.between(f"{window.start - day:%Y-%m-%d}", f"{window.end + day:%Y-%m-%d}"), ~text.like("____-__-__%")
+    )
+
+
+def column_of(table: sa.Table, field: str) -> tuple[sa.Column[Any], str]:
+    """The column that a dotted field starts with, and the rest of its path."""
+    names = tuple(table.columns.keys())
+    try:
+        step = first_step(names, field)
+    except ValueError as error:
+        raise FlashEvalError(f"{table.name}, field '{field}': {error}.") from None
+    if step is None:
+        raise missing_column(table.name, field, names)
+    return table.columns[step[0]], step[1]
+
+
+def value_at(table: sa.Table, field: str, like: Any = "") -> sa.ColumnElement[Any]:
+    """A column, or a value inside a JSON column as the kind that `like` is."""
+    column, rest = column_of(table, field)
+    if not rest:
+        return column
+    if not isinstance(column.type, sa.JSON):
+        raise FlashEvalError(
+            f"{table.name}: the server cannot look up '{field}', since '{column.name}' is not a JSON column. "
+            "Make a view that has it as a column."
+        )
+    inner = column[tuple(int(step) if step.isdecimal() else step for step in rest.split("."))]
+    typed = inner.as_boolean if isinstance(like, bool) else inner.as_float if isinstance(like, int | float) else None
+    return typed() if typed else inner.as_string()  # type: ignore[no-any-return]
+
+
+def _text_at(table: sa.Table, field: str | None) -> sa.ColumnElement[str] | None:
+    """None unless the field is a whole column: a JSON key may be spelt otherwise than the contract has it."""
+    try:
+        column, rest = column_of(table, field or "")
+    except FlashEvalError:
+        return None
+    return (
+        None if rest or isinstance(column.type, sa.JSON) else sa.func.trim(sa.cast(column, sa.String), type_=sa.String)
+    )
+
+
+def _filter(table: sa.Table, filter: dict[str, Any]) -> Condition:
+    clauses = []
+    for key, condition in filter.items():
+        if key in ("$and", "$or", "$nor"):
+            joined = (sa.and_ if key == "$and" else sa.or_)(*(_filter(table, part) for part in condition))
+            clauses.append(_unless(joined) if key == "$nor" else joined)
+        else:
+            clauses.append(_condition(table, key, condition))
+    return sa.and_(sa.true(), *clauses)
+
+
+def _condition(table: sa.Table, field: str, condition: Any) -> Condition:
+    operators = condition if isinstance(condition, dict) and condition else {"$eq": condition}
+    return sa.and_(*(_test(table, field, name, operand) for name, operand in operators.items()))
+
+
+def _test(table: sa.Table, field: str, name: str, operand: Any) -> Condition:
+    value = value_at(table, field, "" if name == "$exists" else operand)
+    if name in _OPPOSITES:
+        return _unless(_test(table, field, _OPPOSITES[name], operand))
+    if name == "$not":
+        return _unless(_condition(table, field, operand))
+    if name == "$in":
+        return sa.or_(sa.false(), *(_test(table, field, "$eq", each) for each in operand))
+    if name == "$exists" or operand is None:
+        return value.is_not(None) if operand else value.is_(None)
+    if name == "$regex":
+        return value.regexp_match(operand)
+    if name not in _COMPARISONS or isinstance(operand, list | dict) or isinstance(value.type, sa.JSON | sa.ARRAY):
+        raise FlashEvalError(
+            f"filter: {name} on '{field}' cannot run on a SQL server, which compares single values. "
+            "Make a view that holds the wanted rows."
+        )
+    return _COMPARISONS[name](value, _operand(value, operand))  # type: ignore[no-any-return]
+
+
+def _unless(condition: Condition) -> Condition:
+    """As in MongoDB, a row with no value passes. SQL's own NOT would drop it."""
+    return sa.case((condition, 1), else_=0) == 0
+
+
+def _operand(value: sa.ColumnElement[Any], operand: Any) -> Any:
+    if isinstance(value.type, sa.String) and not isinstance(operand, str):
+        if isinstance(operand, datetime):
+            raise FlashEvalError("filter: a date cannot be compared with a column of text. Put it in quotes.")
+        return str(operand).lower()
+    if isinstance(operand, datetime) and not getattr(value.type, "timezone", False):
+        return operand.replace(tzinfo=None)  # A time with no zone is in UTC, whatever the server's zone is.
+    return operand
