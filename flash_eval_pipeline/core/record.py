@@ -1,8 +1,11 @@
 """The base of every validated record, and exact arithmetic on the numbers people write."""
 
 from fractions import Fraction
+from typing import TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
+
+T = TypeVar("T")
 
 
 class Record(BaseModel):
@@ -11,6 +14,11 @@ class Record(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
     )
+
+
+def added(default: T) -> T:
+    """A field that a stored record gained later. It is not written while it has its default, so no old hash moves."""
+    return Field(default, exclude_if=lambda value: value == default)
 
 
 def exact(number: float) -> Fraction:

@@ -2,6 +2,7 @@
 
 import getpass
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.contract import Contract
@@ -36,7 +37,13 @@ def admit(
     """Lock what is new and refuse what has changed. Nothing is written unless every `check` passes."""
     with exclusive(contract.folder, "contract"):
         lock = read_lock(contract)
-        _refuse([change for name in operations for change in rule_changes(lock, name, rules_of(contract, name))])
+        _refuse(
+            [
+                change
+                for name in operations
+                for change in rule_changes(lock, name, rules_of(contract, name, lock.rules_of(name)))
+            ]
+        )
         setups = [prepare(contract, lock, name, options) for name in operations]
         _refuse([change for setup in setups for change in golden_changes(lock, setup)], options)
         for setup in setups:
@@ -46,12 +53,12 @@ def admit(
 
 
 def amend(contract: Contract, operations: Sequence[str], options: DrawOptions, reason: str) -> list[str]:
-    """Accept the contract as it stands, on the record. Returns what changed."""
+    """Accept the contract as it stands, and any corrections of the method, on the record. Returns what changed."""
     if not reason.strip():
         raise FlashEvalError("An amendment needs a reason; every later record shows it.")
     with exclusive(contract.folder, "contract"):
         lock = read_lock(contract)
-        setups = [prepare(contract, lock, name, options) for name in operations]
+        setups = [prepare(contract, lock, name, replace(options, corrected=True)) for name in operations]
         changed = [change for setup in setups for change in unamended(lock, setup)]
         for setup in setups:
             _ = setup.calls  # a prompt that cannot be rendered must not be locked
@@ -73,7 +80,8 @@ def freeze_for_review(contract: Contract, operations: Sequence[str], options: Dr
 
 def locked_rules(contract: Contract, operation: str) -> tuple[Rules, str]:
     """An operation's rules and the hash of its golden set, provided that the contract is as locked."""
-    lock, rules = read_lock(contract), rules_of(contract, operation)
+    lock = read_lock(contract)
+    rules = rules_of(contract, operation, lock.rules_of(operation))
     _refuse(rule_changes(lock, operation, rules))
     locked = lock.operations.get(operation)
     if locked is None or version_of(rules, locked.golden.hash) not in locked.versions:

@@ -18,7 +18,7 @@ from flash_eval_pipeline.parity.golden.frozen import GoldenRef
 from flash_eval_pipeline.parity.rules import Rules
 from flash_eval_pipeline.storage.atomic import write_text
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _PREAMBLE = "# Written by Flash Eval; keep it in git. To change a rule: flash-eval lock --amend REASON\n"
 
@@ -53,6 +53,9 @@ class Lock(Record):
     amendments: list[Amendment] = []
     tried: list[Attempt] = []
     operations: dict[str, LockedOperation] = {}
+
+    def rules_of(self, operation: str) -> Rules | None:
+        return self.operations[operation].rules if operation in self.operations else None
 
 
 def version_of(rules: Rules, golden_hash: str) -> str:

@@ -18,7 +18,6 @@ from flash_eval_pipeline.parity.tables import (
     OPERATION_GATES,
     SAMPLE_SCORES,
     STAGES,
-    GateRow,
     Output,
     Partition,
     Score,
@@ -106,34 +105,3 @@ def require_inputs(partition: Partition, stage: Table[Any], meta: Mapping[str, A
                 f"{stage.name} of {partition} was built from {name} {short(used)}, but that is now {short(wanted)}. "
                 f"Materialize it again, or use `flash-eval run --date {partition.run_date}`."
             )
-
-
-def gate_row(finding: Finding, rules: Rules) -> GateRow:
-    tally, noise, baseline, challenger = finding.tally, finding.noise, finding.baseline, finding.challenger
-    flagged_low, flagged_high = tally.flagged_interval or (None, None)
-    mean_low, mean_high = tally.mean_interval or (None, None)
-    return GateRow(
-        challenger=challenger.key,
-        baseline=baseline.key,
-        decision=finding.decision,
-        gates=tally.state,
-        **tally.model_dump(exclude={"share_gate", "mean_gate", "flagged_interval", "mean_interval"}),
-        flagged_low=flagged_low,
-        flagged_high=flagged_high,
-        max_flagged_share=rules.gates.max_flagged_share,
-        mean_low=mean_low,
-        mean_high=mean_high,
-        baseline_flagged_share=noise.rerun.flagged_share if noise else None,
-        paired_difference=noise.difference if noise else None,
-        mcnemar_p=noise.p_value if noise else None,
-        passing_slices=finding.passing_slices,
-        baseline_cost_per_call_usd=baseline.cost.per_call_usd,
-        challenger_cost_per_call_usd=challenger.cost.per_call_usd,
-        saving_share=finding.saving_share,
-        annual_savings_usd=finding.annual_savings_usd,
-        baseline_p50_ms=baseline.latency.p50_ms,
-        baseline_p95_ms=baseline.latency.p95_ms,
-        challenger_p50_ms=challenger.latency.p50_ms,
-        challenger_p95_ms=challenger.latency.p95_ms,
-        finding=finding.model_dump_json(),
-    )

@@ -3,7 +3,7 @@
 from typing import Any
 
 from flash_eval_pipeline.core.contract import Contract
-from flash_eval_pipeline.core.contract.models import Price, Settings
+from flash_eval_pipeline.core.contract.models import Model, Price, Settings, address_problem
 from flash_eval_pipeline.core.contract.operations import (
     DEFAULT_THRESHOLDS,
     USER_FUNCTION,
@@ -11,11 +11,15 @@ from flash_eval_pipeline.core.contract.operations import (
     Gates,
     Operation,
 )
+from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.hashing import fingerprint
-from flash_eval_pipeline.core.record import Record
+from flash_eval_pipeline.core.record import Record, added
+from flash_eval_pipeline.llm.providers import address_of, provider_of
 from flash_eval_pipeline.llm.weights import adapter_version
 from flash_eval_pipeline.parity.aliases import read_aliases
-from flash_eval_pipeline.scorers.rules import ScoringRules
+from flash_eval_pipeline.scorers.rules import LATEST, ScoringRules
+
+DECISION_VERSION = 2
 
 
 class ModelRules(Record):
@@ -28,6 +32,7 @@ class ModelRules(Record):
     prompt: str | None = None
     settings: Settings = Settings()
     price: Price | None = None
+    own_prompt: bool = added(False)  # it is not sent the operation's prompt, so its tokens may well be fewer
 
     @property
     def prompt_hash(self) -> str:
@@ -49,6 +54,7 @@ class Rules(Record):
     baseline_usage: BaselineUsage = BaselineUsage()
     challengers: list[str]
     models: dict[str, ModelRules]
+    decision_version: int = added(1)  # of the figures and the decision that follow from the scores
 
     @property
     def hash(self) -> str:
@@ -61,12 +67,13 @@ class Rules(Record):
         return reruns + [(challenger, 0) for challenger in self.challengers]
 
 
-def rules_of(contract: Contract, name: str) -> Rules:
-    operation = contract.operation(name)
+def rules_of(contract: Contract, name: str, locked: Rules | None = None) -> Rules:
+    """As the contract stands. Corrections of the method are not taken unasked: the versions are those of `locked`."""
+    operation, version = contract.operation(name), locked.decision_version if locked else DECISION_VERSION
     baseline, challengers = str(operation.baseline), operation.challengers or []
     rules = Rules(
         source=operation.source.model_dump(mode="json", exclude_defaults=True, exclude={"mongo": {"uri_env"}}),
-        scoring=_scoring_rules(contract, operation),
+        scoring=_scoring_rules(contract, operation, locked.scoring.version if locked else LATEST),
         gates=operation.gates,
         slices=operation.slices,
         daily_volume=operation.daily_volume,
@@ -75,16 +82,17 @@ def rules_of(contract: Contract, name: str) -> Rules:
         baseline_usage=operation.baseline_usage,
         challengers=challengers,
         models={
-            key: _model_rules(contract, key, name, called=key != baseline or contract.baseline_reruns > 0)
+            key: _model_rules(contract, key, name, version, called=key != baseline or contract.baseline_reruns > 0)
             for key in (baseline, *challengers)
             if key in contract.models
         },
+        decision_version=version,
     )
     # Through JSON, so that these equal the same rules read back from a lock or a stored run.
     return Rules.model_validate_json(rules.model_dump_json())
 
 
-def _scoring_rules(contract: Contract, operation: Operation) -> ScoringRules:
+def _scoring_rules(contract: Contract, operation: Operation, version: int) -> ScoringRules:
     functions = [name for name in (operation.scorer, operation.reader) if name and USER_FUNCTION.fullmatch(name)]
     files = {name.rsplit(":", 1)[0] for name in functions}
     default = DEFAULT_THRESHOLDS.get(operation.scorer, 1.0)
@@ -93,14 +101,16 @@ def _scoring_rules(contract: Contract, operation: Operation) -> ScoringRules:
             include={"scorer", "reader", "plain_lists", "labels", "synonyms", "neutral_band", "overlap"}
         ),
         threshold=default if operation.threshold is None else operation.threshold,
+        version=version,
         aliases=read_aliases(contract.path(operation.aliases)) if operation.aliases else {},
         code={file: contract.read_text(file) for file in sorted(files)},
     )
 
 
-def _model_rules(contract: Contract, key: str, name: str, called: bool) -> ModelRules:
+def _model_rules(contract: Contract, key: str, name: str, version: int, called: bool) -> ModelRules:
     model, operation = contract.model(key), contract.operations[name]
-    known = ModelRules(provider=model.provider, model=model.model, price=model.price)
+    own_prompt = version > 1 and name in model.prompts
+    known = ModelRules(provider=model.provider, model=model.model, price=model.price, own_prompt=own_prompt)
     if not called:
         return known
     if model.provider == "recorded":
@@ -108,9 +118,19 @@ def _model_rules(contract: Contract, key: str, name: str, called: bool) -> Model
     system = contract.system_prompt(operation.system or operation.settings.system)
     return known.model_copy(
         update={
-            "address": model.base_url and model.base_url.rstrip("/"),
+            "address": _address(key, model) if version > 1 else model.base_url and model.base_url.rstrip("/"),
             "adapter": adapter_version(model),
             "prompt": contract.read_text(model.prompts.get(name) or str(operation.prompt)),
             "settings": model.settings.overlaid(operation.settings.model_copy(update={"system": system})),
         }
     )
+
+
+def _address(key: str, model: Model) -> str | None:
+    """The address in effect, which a variable can move. None stands for the provider's own."""
+    address, provider = address_of(model), provider_of(model)
+    if not model.base_url and address == provider.ADDRESS:
+        return None
+    if problem := address_problem(address):  # a password in it must not reach the lock
+        raise FlashEvalError(f"models.{key}: {provider.ADDRESS_ENV}: {problem}.")
+    return address

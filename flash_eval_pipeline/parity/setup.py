@@ -43,10 +43,11 @@ class DrawOptions:
     until: date
     file: Path | None = None  # in place of the contract's source
     anew: bool = False
+    corrected: bool = False  # score and decide by today's versions of the method, not by the locked ones
 
 
 def prepare(contract: Contract, lock: Lock, operation: str, options: DrawOptions) -> Setup:
-    rules = rules_of(contract, operation)
+    rules = rules_of(contract, operation, None if options.corrected else lock.rules_of(operation))
     golden = _golden_set(contract, lock, operation, rules, options)
     slice_members(rules, golden.samples)
     warnings = review_golden_set(operation, golden, rules)

@@ -9,6 +9,7 @@ from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.llm.engine import answer_calls
 from flash_eval_pipeline.llm.pricing import price_schedule
 from flash_eval_pipeline.parity.amendments import admit, locked_rules, note_attempts
+from flash_eval_pipeline.parity.gate_rows import gate_rows
 from flash_eval_pipeline.parity.golden.frozen import file_name, meta_of
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, Sample
 from flash_eval_pipeline.parity.lock_file import changes
@@ -16,7 +17,7 @@ from flash_eval_pipeline.parity.outputs import output_rows, score_rows
 from flash_eval_pipeline.parity.prompts import build_calls
 from flash_eval_pipeline.parity.records.details import compile_details, decision_rows
 from flash_eval_pipeline.parity.records.documents import render_record
-from flash_eval_pipeline.parity.results import Results, gate_row, inputs_of
+from flash_eval_pipeline.parity.results import Results, inputs_of
 from flash_eval_pipeline.parity.rules import Rules
 from flash_eval_pipeline.parity.setup import DrawOptions
 from flash_eval_pipeline.parity.spending import Permission, check_calls, mark_finished, mark_started, scope_of
@@ -32,6 +33,7 @@ from flash_eval_pipeline.parity.tables import (
     Partition,
     Score,
 )
+from flash_eval_pipeline.parity.tries import note_tries
 from flash_eval_pipeline.parity.verdict.findings import assess
 from flash_eval_pipeline.storage.atomic import exclusive, write_text
 from flash_eval_pipeline.storage.tables import Stored, Table
@@ -84,13 +86,14 @@ class Stages:
             results.golden, results.outputs, results.scores, rules, results.prices, self.partition.run_date
         )
         meta = {"inputs": inputs, "rules": rules.model_dump(mode="json", exclude_defaults=True)}
-        return self._store(OPERATION_GATES, [gate_row(finding, rules) for finding in findings], meta)
+        return self._store(OPERATION_GATES, gate_rows(self.partition, findings, rules, meta), meta)
 
     def decision_records(self) -> Stored[DecisionRow]:
         """A view of stored results, so it can be written again after labels, approvals or amendments."""
         partition = self.partition
         with exclusive(partition.output, f"records-{partition.run_date}"):
             inputs, results = inputs_of(partition, DECISION_RECORDS), Results(partition)
+            note_tries(self.contract, results)
             details = compile_details(self.contract, results)
             markdown = render_record(results, details)
             meta = {"inputs": inputs, "dossier": details.model_dump(mode="json"), "markdown": markdown}

@@ -1,14 +1,18 @@
 """Parquet tables with an explicit schema, a format version and a hash of their content.
 
-A table's row type is a dataclass: its fields give the Arrow schema and the column descriptions.
+A table's row type is a dataclass: its fields give the Arrow schema and the column descriptions. A table grows by
+fields with defaults, which is what an older file reads as having.
 """
 
 import json
 import shutil
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import MISSING, dataclass, field, fields
 from datetime import date, datetime
 from functools import cached_property
+from itertools import repeat
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Generic, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
@@ -20,7 +24,7 @@ from flash_eval_pipeline.core.errors import FlashEvalError, NewerFormat
 from flash_eval_pipeline.core.hashing import fingerprint, short
 from flash_eval_pipeline.storage.atomic import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HISTORY = "history"
 Row = TypeVar("Row")
 
@@ -54,10 +58,7 @@ class Header:
 @dataclass(frozen=True)
 class Stored(Header, Generic[Row]):
     rows: list[Row]
-
-
-# Each stage reads what the one before has just written. Bytes that are known need no parsing again.
-_last_seen: dict[str, tuple[bytes, Stored[Any]]] = {}
+    absent: frozenset[str] = field(default=frozenset(), kw_only=True)  # columns that are newer than the file
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,16 @@ class Table(Generic[Row]):
     @cached_property
     def schema(self) -> pa.Schema:
         hints = get_type_hints(self.row_type, include_extras=True)
-        return pa.schema(_column(field.name, hints[field.name]) for field in fields(self.row_type))  # type: ignore[arg-type]
+        return pa.schema(_column(each.name, hints[each.name]) for each in fields(self.row_type))  # type: ignore[arg-type]
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        """What each optional column reads as in a file that lacks it."""
+        return {
+            column.name: column.default if column.default_factory is MISSING else column.default_factory()
+            for column in fields(self.row_type)  # type: ignore[arg-type]
+            if column.default is not MISSING or column.default_factory is not MISSING
+        }
 
     def path(self, output: Path, keys: Mapping[str, str]) -> Path:
         """Hive layout: the keys are folder names, not columns of the file."""
@@ -91,14 +101,14 @@ class Table(Generic[Row]):
     ) -> Header:
         """Store one partition. A different earlier result is kept under `history/`."""
         path = self.path(output, keys)
-        arrow, header = self._pack(rows, meta, run_id)
+        arrow, header = self._pack(rows, meta, run_id, self._absent_from(path))
         if path.exists():
             earlier = read_header(path).hash
             if earlier != header.hash:
                 kept = self.path(output / HISTORY, keys).with_name(f"{short(earlier)}.parquet")
                 with replacing(kept) as scratch:
                     shutil.copyfile(path, scratch)
-        self._save(arrow, path, header, rows)
+        _save(arrow, path)
         return header
 
     def read(self, output: Path, keys: Mapping[str, str]) -> Stored[Row]:
@@ -109,42 +119,42 @@ class Table(Generic[Row]):
         return self.read_file(path)
 
     def write_file(self, path: Path, rows: Sequence[Row], meta: Mapping[str, Any]) -> Header:
-        arrow, header = self._pack(rows, meta, None)
-        self._save(arrow, path, header, rows)
+        arrow, header = self._pack(rows, meta, None, frozenset())
+        _save(arrow, path)
         return header
 
     def read_file(self, path: Path) -> Stored[Row]:
         """The rows of a file, once they are shown to match its hash."""
-        content = path.read_bytes()
-        known = _last_seen.get(self.name)
-        if known is None or known[0] != content:
-            known = _last_seen[self.name] = content, self._parse(content, path)
-        return replace(known[1], rows=list(known[1].rows))
-
-    def _parse(self, content: bytes, path: Path) -> Stored[Row]:
-        try:
-            with pq.ParquetFile(pa.BufferReader(content)) as file:
-                header, columns = _header(file, path), file.read().to_pydict()
-        except (pa.ArrowException, OSError, ValueError) as error:
-            raise DamagedFile(path, "it cannot be read as Parquet") from error
-        if self._hash(columns, header.meta) != header.hash:
+        with _opened(path) as file:
+            header, columns = _header(file, path), file.read().to_pydict()
+        absent = frozenset(self.schema.names) - columns.keys()
+        if self._hash(columns, header.meta) != header.hash or not absent <= self.defaults.keys():
             raise DamagedFile(path, "its content does not match its hash")
-        rows = list(map(self.row_type, *(columns[name] for name in self.schema.names)))
-        return Stored(header.hash, header.meta, header.run_id, rows)
+        if columns.keys() - set(self.schema.names):
+            raise NewerFormat(path)
+        values = (
+            map(copy, repeat(self.defaults[name])) if name in absent else columns[name] for name in self.schema.names
+        )
+        return Stored(header.hash, header.meta, header.run_id, list(map(self.row_type, *values)), absent=absent)
 
-    def _pack(self, rows: Sequence[Row], meta: Mapping[str, Any], run_id: str | None) -> tuple[pa.Table, Header]:
+    def _absent_from(self, path: Path) -> frozenset[str]:
+        if not path.exists():
+            return frozenset()
+        with _opened(path) as file:
+            return frozenset(self.defaults) - set(file.schema_arrow.names)
+
+    def _pack(
+        self, rows: Sequence[Row], meta: Mapping[str, Any], run_id: str | None, absent: frozenset[str]
+    ) -> tuple[pa.Table, Header]:
+        """A column that the replaced file lacked stays out unless it is used, so that equal results hash alike."""
         columns = {name: [getattr(row, name) for row in rows] for name in self.schema.names}
-        arrow = pa.table(columns, schema=self.schema)
+        unused = [name for name in absent if all(value == self.defaults[name] for value in columns[name])]
+        arrow = pa.table(columns, schema=self.schema).drop_columns(unused)
         plain_meta = json.loads(json.dumps(meta, default=str))
         # Hashed as a reader will see it: Arrow turns 1 into 1.0 in a float column.
         header = Header(self._hash(arrow.to_pydict(), plain_meta), plain_meta, run_id)
         described = {"format_version": FORMAT_VERSION, **vars(header)}
         return arrow.replace_schema_metadata({_HEADER_KEY: json.dumps(described)}), header
-
-    def _save(self, arrow: pa.Table, path: Path, header: Header, rows: Sequence[Row]) -> None:
-        with replacing(path) as scratch:
-            pq.write_table(arrow, scratch, compression="zstd")
-            _last_seen[self.name] = scratch.read_bytes(), Stored(**vars(header), rows=list(rows))
 
     def _hash(self, columns: Mapping[str, list[Any]], meta: Mapping[str, Any]) -> str:
         hashes = {name: fingerprint(values) for name, values in columns.items() if name not in self.unhashed}
@@ -163,11 +173,22 @@ class Published:
 
 def read_header(path: Path) -> Header:
     """A file's hash and notes, without reading or checking its rows."""
+    with _opened(path) as file:
+        return _header(file, path)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[pq.ParquetFile]:
     try:
         with pq.ParquetFile(path) as file:
-            return _header(file, path)
-    except (pa.ArrowException, OSError) as error:
+            yield file
+    except (pa.ArrowException, OSError, ValueError) as error:
         raise DamagedFile(path, "it cannot be read as Parquet") from error
+
+
+def _save(arrow: pa.Table, path: Path) -> None:
+    with replacing(path) as scratch:
+        pq.write_table(arrow, scratch, compression="zstd")
 
 
 def _header(file: pq.ParquetFile, path: Path) -> Header:

@@ -1,6 +1,7 @@
 """`warehouse.duckdb`: the published tables, loaded from Parquet into a fresh file that then replaces the last."""
 
 import glob
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -84,13 +85,17 @@ def select_stored(connection: duckdb.DuckDBPyConnection, published: Published, f
         if not files:
             return "null"
         if name not in keys:
-            return quoted(name)
+            default = published.table.defaults.get(name)
+            return quoted(name) if default is None else f"coalesce({quoted(name)}, {_constant(default)})"
         # Not DuckDB's own hive partitioning, which also takes keys from folders above the output folder.
         depth = len(published.keys) - published.keys.index(name) + 1
         return f"substr(parse_path(_file)[-{depth}], {len(name) + 2})"
 
     columns = ", ".join(f"cast({value(name)} as {kind}) as {quoted(name)}" for name, kind in types.items())
-    source = f"from read_parquet({_listed(files)}, filename = '_file', hive_partitioning = false)"
+    # By name, and with every column named once without rows, since an older file lacks the newer columns.
+    stored = f"read_parquet({_listed(files)}, filename = '_file', hive_partitioning = false, union_by_name = true)"
+    named = ", ".join(f"null as {quoted(name)}" for name in schema.names)
+    source = f"from (from {stored} union all by name (select {named} limit 0))"
     return f"select {columns} {source if files else 'limit 0'}"
 
 
@@ -154,6 +159,10 @@ def _load(connection: duckdb.DuckDBPyConnection, output: Path, published: Publis
         connection.execute(f"create table {quoted(name)} as {select_stored(connection, published, files)}")
     for column in published.indexed:
         connection.execute(f"create index {quoted(f'{name}_{column}')} on {quoted(name)} ({quoted(column)})")
+
+
+def _constant(default: object) -> str:
+    return literal(default) if isinstance(default, str) else json.dumps(default)
 
 
 def _listed(files: Sequence[Path]) -> str:

@@ -68,7 +68,7 @@ def test_a_mean_has_the_cluster_robust_interval():
 
 def test_a_few_users_give_no_interval_however_much_they_do():
     who = np.repeat(np.arange(9), 1000)
-    assert intervals.share(who, who % 2.0, np.ones(who.size)) == intervals.Estimate(4 / 9, None)
+    assert intervals.share(who, who % 2.0, np.ones(who.size)) == intervals.MetricEstimate(4 / 9, None)
 
 
 def test_the_split_test_is_pearsons():

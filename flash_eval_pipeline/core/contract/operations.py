@@ -31,7 +31,7 @@ class Gates(Record):
     max_mean_drop: float | None = Field(None, ge=0, le=100, description="In points of the 0-100 score.")
     min_samples: PositiveInt = 50
     min_savings: float = Field(0.10, le=1)
-    max_latency_increase: float = Field(0.50, gt=-1, le=9)
+    max_latency_increase: float | None = Field(0.50, gt=-1, le=9, description="null switches this gate off.")
     require_settled: bool = False
     require_stable_baseline: bool = False
 

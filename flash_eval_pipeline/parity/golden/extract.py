@@ -12,7 +12,7 @@ from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.contract.sources import FieldMap, Source
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.parity.golden.pool import DUPLICATE, Pool
-from flash_eval_pipeline.parity.golden.samples import GoldenSet, Manifest, hash_samples
+from flash_eval_pipeline.parity.golden.samples import DRAW_VERSION, GoldenSet, Manifest, hash_samples
 from flash_eval_pipeline.parity.golden.strata import draw
 from flash_eval_pipeline.parity.rules import Rules
 from flash_eval_pipeline.scorers.scorer import Scorer
@@ -57,6 +57,7 @@ def extract(
         left_out=dict(sorted(left_out.items())),
         strata=drawn.strata,
         daily_volume=source_rows / source.window_days if source.window_days else None,
+        draw_version=DRAW_VERSION,
     )
     samples.sort(key=lambda sample: sample.input_id)
     return GoldenSet(manifest, samples, hash_samples(samples))

@@ -7,9 +7,11 @@ from datetime import datetime
 from typing import Annotated, Any
 
 from flash_eval_pipeline.core.hashing import fingerprint
-from flash_eval_pipeline.core.record import Record
+from flash_eval_pipeline.core.record import Record, added
 from flash_eval_pipeline.storage.sources import SourceQuery
 from flash_eval_pipeline.storage.tables import Table
+
+DRAW_VERSION = 2
 
 
 @dataclass(slots=True)
@@ -50,6 +52,7 @@ class Manifest(Record):
     left_out: dict[str, int]
     strata: dict[str, tuple[int, int]]  # name to its count among the usable rows, and in the sample
     daily_volume: float | None
+    draw_version: int = added(1)
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,10 @@ def corrections_of(contract: Contract, results: Results) -> list[Correction]:
     ]
 
 
+def is_on_file(contract: Contract, correction: Correction) -> bool:
+    return correction in _corrections(contract).read()
+
+
 def approve(contract: Contract, operation: str, run_date: date, record_hash: str, by: str) -> Approval:
     if not by.strip():
         raise FlashEvalError("An approval needs a name. Give it with --by.")

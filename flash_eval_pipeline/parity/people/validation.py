@@ -137,9 +137,13 @@ class LabelSet:
         except Unreadable as reason:
             raise FlashEvalError(f"The label for '{input_id}' cannot be read: {reason}.") from None
 
-    def note(self) -> str | None:
+    def notes(self) -> list[str]:
+        """Oldest first, withdrawn ones included."""
         about = (self.operation, fingerprint(self._texts))
-        notes = [note.text for note in self._notes.read() if (note.operation, note.samples_hash) == about]
+        return [note.text for note in self._notes.read() if (note.operation, note.samples_hash) == about]
+
+    def note(self) -> str | None:
+        notes = self.notes()
         return notes[-1] or None if notes else None
 
     def add_note(self, text: str, reviewer: str) -> bool:

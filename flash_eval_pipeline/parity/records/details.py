@@ -11,7 +11,7 @@ from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.record import Record
-from flash_eval_pipeline.core.version import VERSION
+from flash_eval_pipeline.core.version import VERSION, build_id
 from flash_eval_pipeline.parity.amendments import rule_changes
 from flash_eval_pipeline.parity.golden.profile import review_golden_set
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, Manifest
@@ -33,8 +33,11 @@ from flash_eval_pipeline.parity.tables import (
     DecisionRow,
     stored_partitions,
 )
+from flash_eval_pipeline.parity.tries import Try, other_tries, tries_to_mention
 from flash_eval_pipeline.parity.verdict.findings import Finding
 from flash_eval_pipeline.storage.tables import HISTORY
+
+_TRIES_LISTED = 50
 
 
 class RecordDetails(Record):
@@ -54,6 +57,8 @@ class RecordDetails(Record):
     warnings: list[str]
     replayed: dict[str, int]
     run_ids: list[str]
+    build: str | None = None  # that worded the record
+    other_tries: list[Try] = []
 
 
 @dataclass(frozen=True)
@@ -75,8 +80,11 @@ def compile_details(contract: Contract, results: Results) -> RecordDetails:
     approvals = approvals_of(contract, operation, partition.run_date)
     locked = lock.operations.get(operation)
     tried = [each for each in lock.tried if each.golden_hash == golden.hash]
+    tries = other_tries(contract, results)
     return RecordDetails(
         version=VERSION,
+        build=build_id(),
+        other_tries=tries[-_TRIES_LISTED:],
         contract_id=contract.id,
         record_id=record_id,
         path=f"records/{partition.run_date}/{record_id}-{operation}.md",
@@ -93,7 +101,8 @@ def compile_details(contract: Contract, results: Results) -> RecordDetails:
             *review_golden_set(operation, golden, rules),
             *source_change(contract, golden.manifest),
             *(["The rules were amended after these results were scored."] if is_superseded(lock, results) else []),
-            *_other_tries(operation, tried),
+            *_renamed(operation, tried),
+            *tries_to_mention(results, tries),
             *_replaced_decisions(results),
         ],
         replayed=Counter(output.model for output in results.outputs if output.replayed),
@@ -107,7 +116,7 @@ def is_superseded(lock: Lock, results: Results) -> bool:
     return bool(locked and (rule_changes(lock, operation, results.rules) or locked.golden.hash != results.golden.hash))
 
 
-def _other_tries(operation: str, tried: Sequence[Attempt]) -> Iterator[str]:
+def _renamed(operation: str, tried: Sequence[Attempt]) -> Iterator[str]:
     """A new name needs no amendment, so it must not hide a second try under softer rules or a lower price."""
     for other in dict.fromkeys(each.operation for each in tried if each.operation != operation):
         yield f"This golden set was also run as the operation '{other}', under that operation's rules."

@@ -39,7 +39,13 @@ def html_path(records: Sequence[DecisionRecord]) -> Path:
 
 
 def render_report(records: Sequence[DecisionRecord]) -> str:
-    return render_markdown(_PACKAGE, "report.md.j2", records=records, alerts=alerts)
+    body = render_markdown(_PACKAGE, "report.md.j2", records=records, alerts=alerts)
+    return f"{body}\n{checksum_line(records, body.splitlines())}\n"
+
+
+def checksum_line(records: Sequence[DecisionRecord], lines: Sequence[str]) -> str:
+    """The report's last line, by which a release that words it otherwise can still tell that it is unchanged."""
+    return f"<!-- checksum {fingerprint([[record.details.record_hash for record in records], lines])} -->"
 
 
 def write_reports(output: Path, run_date: date) -> Path:

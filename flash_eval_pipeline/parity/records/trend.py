@@ -35,11 +35,12 @@ def trend_of(results: Results, stored: Sequence[date]) -> Trend:
     for partition in reversed(latest):
         try:
             gates = partition.read(OPERATION_GATES)
+            same_samples = partition.header(GOLDEN_SET).meta["golden_hash"] == results.golden.hash
         except FlashEvalError:  # an old damaged file must not stop a new run
             trend.unreadable.append(partition.run_date)
             continue
         for row in (row for row in gates.rows if row.challenger in trend.findings):
-            if _signature(gates.meta, row.challenger) == _signature(today, row.challenger):
+            if same_samples and _signature(gates.meta, row.challenger) == _signature(today, row.challenger):
                 trend.findings[row.challenger][partition.run_date] = Finding.model_validate_json(row.finding)
             else:
                 trend.other_rules.add(partition.run_date)
@@ -50,4 +51,4 @@ def _signature(meta: Mapping[str, Any], challenger: str) -> list[Any]:
     """What must be equal for two flagged shares to measure the same thing."""
     rules = meta["rules"]
     requests = [rules["models"].get(key, {}) | {"price": None} for key in (rules["baseline"], challenger)]
-    return [meta["inputs"][GOLDEN_SET.name], rules["scoring"], rules["baseline"], requests]
+    return [rules["scoring"], rules["baseline"], requests]

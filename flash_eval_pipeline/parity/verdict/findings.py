@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from fractions import Fraction
+from typing import ClassVar
 
 from flash_eval_pipeline.core.calls import Usage
 from flash_eval_pipeline.core.contract.operations import BaselineUsage
@@ -38,6 +39,8 @@ class Side(Record):
 
 
 class Finding(Record):
+    WORDING: ClassVar = ("why", "reasons", "warnings")  # a later release may word these otherwise
+
     decision: Decision | None
     why: str
     reasons: list[str]
