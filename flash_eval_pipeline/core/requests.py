@@ -86,6 +86,7 @@ class Request:
     # frequency_penalty, parallel_tool_calls, thinking (as in `Settings`), json_schema, and json_object (true).
     sampling: dict[str, Any] = field(default_factory=dict)
     original: Original | None = None
+    dropped: tuple[str, ...] = ()  # what a logged request held that no model is sent
 
     @classmethod
     def plain(cls, prompt: str | Iterable[Message], settings: Settings) -> Self:
