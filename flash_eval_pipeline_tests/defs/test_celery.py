@@ -1,14 +1,10 @@
 """Two Celery workers, with Redis as the broker and PostgreSQL as Dagster's storage, started as docs/scaling.md says."""
 
-import os
 import re
 import shutil
-import subprocess
 import sys
-import tempfile
 import threading
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 import dagster as dg
 import pytest
@@ -29,6 +25,7 @@ from flash_eval_pipeline_tests.defs.tools import (
 )
 from flash_eval_pipeline_tests.support.model_server import ModelServer
 from flash_eval_pipeline_tests.support.needs import REPOSITORY, need
+from flash_eval_pipeline_tests.support.stores import postgres
 
 pytestmark = pytest.mark.slow
 
@@ -42,28 +39,6 @@ def redis(logs):
     with started(["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""], logs / "redis.log", cwd=logs):
         wait_until(lambda: listening(port), "Redis")
         yield f"redis://127.0.0.1:{port}/0"
-
-
-@contextmanager
-def postgres(logs):
-    initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
-    need(initdb, "PostgreSQL's server programs")
-    programs, port = Path(initdb).parent, free_port()
-    with tempfile.TemporaryDirectory() as folder:
-        options = {"cwd": folder}
-        if os.geteuid() == 0:  # it refuses to run as root
-            shutil.chown(folder, options.setdefault("user", "postgres"))
-        subprocess.run(
-            [initdb, "-D", folder, "-U", "dagster", "-A", "trust", "-E", "UTF8", "-N"], check=True, **options
-        )
-        serve = [programs / "postgres", "-D", folder, "-h", "127.0.0.1", "-p", port, "-k", "", "-F"]
-        with started(serve, logs / "postgres.log", **options) as server:
-            wait_until(lambda: "ready to accept connections" in (logs / "postgres.log").read_text(), "PostgreSQL")
-            try:
-                yield f"postgresql+psycopg2://dagster@127.0.0.1:{port}/postgres"
-            finally:
-                server.send_signal(2)  # its children have groups of their own
-                server.wait(120)
 
 
 def documented(start):
@@ -96,7 +71,7 @@ def test_workers_decide_as_one_process_does_and_a_killed_ones_calls_are_not_repe
         broker = stack.enter_context(redis(tmp_path))
         monkeypatch.setenv("CELERY_BROKER_URL", broker)
         monkeypatch.setenv("CELERY_RESULT_BACKEND", broker)
-        monkeypatch.setenv("DAGSTER_POSTGRES_URL", stack.enter_context(postgres(tmp_path)))
+        monkeypatch.setenv("DAGSTER_POSTGRES_URL", stack.enter_context(postgres()))
         monkeypatch.setenv("DAGSTER_HOME", str(tmp_path / "home"))
         monkeypatch.setenv("FLASH_EVAL_CONTRACT", str(tmp_path / "contract.yaml"))
         instance = stack.enter_context(open_instance(project.contract.output_dir))

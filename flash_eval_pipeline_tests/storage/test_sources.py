@@ -7,11 +7,8 @@ import pytest
 from bson import ObjectId, json_util
 from pymongo import MongoClient
 
-from flash_eval_pipeline.core.contract import Contract
-from flash_eval_pipeline.core.contract.sources import Source
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.storage.files import file_hash
-from flash_eval_pipeline.storage.sources import read_source
 from flash_eval_pipeline_tests.support.mongod import mongod
 
 START, END = datetime(2026, 3, 12, tzinfo=UTC), datetime(2026, 3, 26, tzinfo=UTC)
@@ -36,20 +33,6 @@ TIME_FORMS = {
 def server():
     with mongod() as uri, MongoClient(uri, uuidRepresentation="standard") as client:
         yield uri, client
-
-
-@pytest.fixture
-def extract(tmp_path):
-    contract = Contract(models={"m": {"provider": "openai", "model": "m"}}, surfaces={"s": {"model": "m"}})
-    contract._file = tmp_path / "contract.yaml"
-
-    def extract(place, *, operation=None, ids=None, **source):
-        until, columns = date(2026, 3, 25), ["input_id"]
-        return read_source(
-            contract, Source(**place, **source), until=until, operation=operation, columns=columns, ids=ids
-        )
-
-    return extract
 
 
 @pytest.fixture

@@ -43,7 +43,7 @@ def read_sql(sql: Sql, folder: Path, request: SourceRequest) -> Extraction:
             undated = sa.select(sa.func.count()).select_from(table)
             undated = undated.where(*clauses, sql_query.value_at(table, stored.window.field).is_(None))
             skipped += {NO_TIMESTAMP: connection.execute(undated).scalar_one()}
-            clauses.append(sql_query.within(table, stored.window, connection.dialect.name))
+            clauses.append(sql_query.within(table, stored.window))
     # Without their types, the columns come as the driver gives them, and are read like a file's cells.
     query = sa.select(*(sa.column(column.name) for column in table.columns)).select_from(table).where(*clauses)
     rows = request.calls(_rows(sql, folder, query))
@@ -67,7 +67,8 @@ def _table(connection: sa.Connection, sql: Sql) -> sa.Table:
     schema, _, name = sql.table.rpartition(".")
     try:
         with warnings.catch_warnings(action="ignore"):  # A column of an unknown type is read all the same.
-            return sa.Table(name, sa.MetaData(schema=schema or None), autoload_with=connection, resolve_fks=False)
+            metadata, info = sa.MetaData(schema=schema or None), {"dialect": connection.dialect.name}
+            return sa.Table(name, metadata, autoload_with=connection, resolve_fks=False, info=info)
     except exc.NoSuchTableError:
         inspector = sa.inspect(connection)
         names = [*inspector.get_table_names(schema or None), *inspector.get_view_names(schema or None)]

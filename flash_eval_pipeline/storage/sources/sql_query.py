@@ -35,10 +35,10 @@ def chosen(table: sa.Table, request: SourceRequest) -> list[Condition]:
     return clauses
 
 
-def within(table: sa.Table, window: Window, dialect: str) -> Condition:
+def within(table: sa.Table, window: Window) -> Condition:
     """Every row that may be in the window. A time in no usual form is fetched too, to be read or refused by name."""
     time, day = value_at(table, window.field), timedelta(days=1)
-    if isinstance(time.type, sa.DateTime | sa.Date) and dialect != "sqlite":  # SQLite keeps dates as text.
+    if isinstance(time.type, sa.DateTime | sa.Date) and not _keeps_dates_as_text(table):
         return sa.and_(time >= _operand(time, window.start), time < _operand(time, window.end))
     if isinstance(time.type, sa.Integer | sa.Numeric | sa.Float):
         start, end, units = int(window.start.timestamp()), int(window.end.timestamp()), EPOCH_UNITS[:3]
@@ -121,7 +121,13 @@ def _test(table: sa.Table, field: str, name: str, operand: Any) -> Condition:
             f"filter: {name} on '{field}' cannot run on a SQL server, which compares single values. "
             "Make a view that holds the wanted rows."
         )
+    if isinstance(operand, datetime) and _keeps_dates_as_text(table):
+        value, operand = sa.func.julianday(value), sa.func.julianday(operand.isoformat())
     return _COMPARISONS[name](value, _operand(value, operand))  # type: ignore[no-any-return]
+
+
+def _keeps_dates_as_text(table: sa.Table) -> bool:
+    return table.info["dialect"] == "sqlite"  # type: ignore[no-any-return]
 
 
 def _unless(condition: Condition) -> Condition:
