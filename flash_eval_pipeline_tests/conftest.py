@@ -19,3 +19,17 @@ def _without_the_developers_settings():
         for name in [name for name in os.environ if name.startswith(_OUTSIDE)]:
             del os.environ[name]
         yield
+
+
+@pytest.fixture(scope="session")
+def _dagster_home(tmp_path_factory):
+    from flash_eval_pipeline.defs.instance import dagster_home
+    from flash_eval_pipeline_tests.support.project import label_project
+
+    return dagster_home(label_project(tmp_path_factory.mktemp("instance")).contract.output_dir)
+
+
+@pytest.fixture
+def one_instance(_dagster_home, monkeypatch):
+    """Creating a Dagster instance takes longer than a small run, so tests that do not look at it share one."""
+    monkeypatch.setenv("DAGSTER_HOME", str(_dagster_home))

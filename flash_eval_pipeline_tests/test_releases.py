@@ -34,3 +34,32 @@ def test_its_experiment_ratings_traffic_and_export_open(project):
     assert ratings == [{"human_preferred": "tie"}] * 3
     assert project.cli("feedback", "metrics", "--json").json["overall"]["engagement_rate"] == 0.5
     assert Card.read(export_folder(project.contract) / CARD).format_version == 1
+
+
+@pytest.fixture
+def first_format(tmp_path):
+    return Project(Path(shutil.copytree(Path(__file__).parent / "releases" / "format-1", tmp_path / "project")))
+
+
+def test_corrections_are_offered_and_taken_with_no_call(first_format):
+    again = ("run", "--date", "2026-12-25", "--json")
+    (offer,) = [each for each in first_format.cli(*again).result["warnings"] if "since been corrected" in each]
+    assert "They change no decision" in offer and "flash-eval lock --amend" in offer
+    assert "sentiment.decision_version: not set -> 2" in first_format.cli("lock", "--amend", "corrections").stdout
+    assert first_format.cli("verify").status == 0
+    result = first_format.cli(*again).result
+    assert (result["decision"], result["replayed"], result["approved"]) == ("SWAP", 12, False)
+    assert not any("corrected" in each for each in result["warnings"])
+    assert first_format.cli("verify").status == 0
+
+
+def test_an_edited_report_of_the_first_format_is_caught(first_format):
+    report = "data/records/2026-12-25/EVAL-001-model-selection.md"
+    first_format.write(report, first_format.read(report).replace("50.0%", "90.0%"))
+    assert first_format.cli("verify", "--json").json["operations"][-1]["stage"] == "report"
+
+
+def test_older_tables_are_queried_with_the_newer_columns(first_format):
+    assert first_format.cli("query", "select max(timeouts) as most from model_outputs", "--json").json["rows"] == [
+        {"most": 0}
+    ]

@@ -28,6 +28,13 @@ def mcnemar_exact(only_first: int, only_second: int) -> float:
     return min(1.0, 2 * _portable(special.bdtr(min(only_first, only_second), only_first + only_second, 0.5)))
 
 
+def fisher_less(hits: int, trials: int, other_hits: int, other_trials: int) -> float:
+    """The one-sided p-value of Fisher's exact test that the first share is the lower."""
+    from scipy.stats import hypergeom  # seconds to import, and seldom needed
+
+    return _portable(hypergeom.cdf(hits, trials + other_trials, hits + other_hits, trials))
+
+
 def bootstrap_mean(values: Sequence[float], seed: int) -> Interval:
     """The percentile bootstrap interval of a mean; the order of the values does not matter."""
     distinct, counts = np.unique(values, return_counts=True)

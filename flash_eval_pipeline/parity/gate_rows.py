@@ -61,4 +61,5 @@ def gate_row(finding: Finding, rules: Rules) -> GateRow:
         challenger_p50_ms=challenger.latency.p50_ms,
         challenger_p95_ms=challenger.latency.p95_ms,
         finding=finding.model_dump_json(),
+        advised_savings_usd=finding.advised.usd,
     )

@@ -44,6 +44,9 @@ def answers_in(outputs: Sequence[Output]) -> Iterator[tuple[Call, Response]]:
                 row.cost_usd,
                 row.latency_ms,
                 row.lag_ms or 0.0,
+                attempts=row.attempts or 1,
+                timeouts=row.timeouts,
+                timeout_ms=row.timeout_ms,
             )
             yield Call(row.model, row.input_id, Request(()), row.repeat), answer
 
@@ -54,7 +57,14 @@ def call_cost(usage: Usage | None, price: PriceSchedule | None) -> float | None:
 
 def _output(call: Call, reply: CallResult, price: PriceSchedule | None, paid_on: date | None) -> Output:
     if isinstance(reply, NoAnswer):
-        return Output(call.input_id, call.model, call.repeat, error=reply.reason)
+        return Output(
+            call.input_id,
+            call.model,
+            call.repeat,
+            error=reply.reason,
+            timeouts=reply.timeouts,
+            timeout_ms=reply.timeout_ms,
+        )
     usage = reply.usage
     return Output(
         call.input_id,
@@ -74,6 +84,8 @@ def _output(call: Call, reply: CallResult, price: PriceSchedule | None, paid_on:
         attempts=reply.attempts,
         paid_on=paid_on,
         replayed=reply.replayed,
+        timeouts=reply.timeouts,
+        timeout_ms=reply.timeout_ms,
     )
 
 

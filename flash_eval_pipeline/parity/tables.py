@@ -38,6 +38,8 @@ class Output:
     attempts: Annotated[int | None, "Requests that it took."] = None
     paid_on: Annotated[date | None, "The run date that paid for it; null for a recorded answer."] = None
     replayed: Annotated[bool, "Read from the journal by the run that wrote this file."] = False
+    timeouts: Annotated[int, "Attempts that timed out."] = 0
+    timeout_ms: Annotated[float | None, "The time that each of those was given."] = None
 
     @property
     def usage(self) -> Usage | None:
@@ -107,6 +109,7 @@ class GateRow:
     challenger_p50_ms: Annotated[float | None, "Median latency."]
     challenger_p95_ms: Annotated[float | None, "95th percentile of latency."]
     finding: Annotated[str, "All of the above and the rest of the evidence, as JSON."]
+    advised_savings_usd: Annotated[float | None, "A year's saving from what the decision advises: 0 for a STAY."] = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,9 +18,9 @@ def percent(share: float | None, digits: int = 1) -> str:
     return UNKNOWN if share is None else f"{100 * share:.{digits}f}%"
 
 
-def limit(share: float) -> str:
+def limit(share: float | None) -> str:
     """A share that the contract sets, as short as it was written."""
-    return f"{100 * share:g}%"
+    return "none" if share is None else f"{100 * share:g}%"
 
 
 def percent_against(share: float, bound: float) -> str:

@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from flash_eval_pipeline.core import clock
+from flash_eval_pipeline.parity.audit import documents
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET
 from flash_eval_pipeline.parity.tables import (
     DECISION_RECORDS,
@@ -16,7 +17,9 @@ from flash_eval_pipeline.parity.tables import (
     STAGES,
     Partition,
 )
+from flash_eval_pipeline.parity.verdict import decision
 from flash_eval_pipeline_tests.support.model_server import ModelServer
+from flash_eval_pipeline_tests.support.needs import REPOSITORY
 from flash_eval_pipeline_tests.support.project import Project, label_project, live_project
 
 pytestmark = pytest.mark.usefixtures("one_instance")
@@ -128,6 +131,65 @@ def test_an_approval_holds_until_the_results_change(tmp_path):
     project.configure(gates={"min_savings": 0.6})
     project.cli("lock", "--amend", "switching is dear")
     assert "amended after" in project.cli("approve").stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("labels", '"answer": "positive"', '"answer": "negative"'),
+        ("labels", '"after_results": true', '"after_results": false'),
+        ("labels", None, None),
+        ("notes", '"text": "', '"text": "All fine. '),
+        ("golden_sets", None, None),
+    ],
+)
+def test_what_people_added_cannot_change_under_an_approval(tmp_path, name, old, new):
+    project = Project(shutil.copytree(REPOSITORY / "flash_eval_pipeline_tests/releases/format-1", tmp_path / "copy"))
+    file = f"reviews/{name}.jsonl"
+    assert old is None or old in project.read(file)
+    project.write(file, project.read(file).replace(old, new) if old else "")
+    assert file in first_difference(project)["difference"]
+
+
+def test_another_build_may_word_a_record_otherwise_but_sees_an_edit(project, monkeypatch):
+    monkeypatch.setattr(documents, "build_id", lambda: "a later one")
+    monkeypatch.setattr(documents, "render_record", lambda *_: "Other words.")
+    monkeypatch.setattr(documents, "render_report", lambda *_: "Other words.")
+    monkeypatch.setattr(decision, "_quality", lambda *_: ["Other words."])
+    assert project.cli("verify").status == 0
+    for name, stage in (("EVAL*.md", "report"), ("MSD*.md", "decision_records")):
+        (file,) = project.folder.glob(f"data/records/*/{name}")
+        file.write_text(file.read_text().replace("STAY", "SWAP"))
+        assert first_difference(project)["stage"] == stage
+
+
+def test_a_second_try_names_the_first_wherever_its_results_went(tmp_path):
+    answers = ["negative"]
+    with ModelServer(lambda request: answers[0] if request.prompt.endswith("0") else "positive") as server:
+        project = live_project(tmp_path, server)
+        project.configure(baseline_reruns=0)
+        assert project.cli("run", "--json").result["decision"] == "STAY"
+        assert "another try" not in project.cli("run").stderr
+        answers[0] = "positive"
+        elsewhere = project.cli("run", "--output", tmp_path / "other", "--json").result
+        shutil.rmtree(tmp_path / "data")
+        afresh = project.cli("run", "--json").result
+    for result in (elsewhere, afresh):
+        opening = project.read(result["record"]).partition("## Evidence")[0]
+        assert "in the folder 'data': STAY, with 6 of 60 flagged" in opening
+
+
+@pytest.mark.parametrize(("provider", "variable"), [("openai", "OPENAI_BASE_URL"), ("anthropic", "ANTHROPIC_BASE_URL")])
+def test_an_address_that_a_variable_sets_is_locked(tmp_path, monkeypatch, provider, variable):
+    project = label_project(tmp_path)
+    project.write("prompt.md", "Rate: {{ input_text }}")
+    models = {"cheap": {"provider": provider, "model": "cheap-model"}}
+    project.configure(models=models, operations={"sentiment": {"scorer": "label", "prompt": "prompt.md"}})
+    assert project.cli("lock").status == 0
+    monkeypatch.setenv(variable, "http://127.0.0.1:1/v1")
+    assert 'cheap.address: not set -> "http://127.0.0.1:1/v1"' in project.cli("lock").stderr
+    monkeypatch.setenv(variable, "http://me:secret@127.0.0.1:1/v1")
+    assert project.cli("lock", "--amend", "moved").status == 2 and "secret" not in project.read("contract.lock")
 
 
 def test_diff_names_what_changed_between_two_dates(tmp_path):

@@ -47,6 +47,12 @@ def decision(overall, saving="1/2", slower="0", slices=None, rerun=None, **gates
         ("STAY", counted(flagged=20), {"slices": {"short": counted(3, of=50), "empty": counted(of=0)}}),
         ("STAY", counted(flagged=20), {"slices": {"short": counted(of=50)}, "saving": "0"}),
         (None, counted(20, unanswered=3), {"slices": {"short": counted(unanswered=3, of=50)}}),
+        (None, counted(7, unanswered=2), {"slices": {"short": counted(unanswered=2, of=50)}}),
+        ("STAY", counted(flagged=6), {"slices": {"short": counted(2, of=50)}}),  # Fisher's p is 0.34
+        ("CONDITIONAL", counted(flagged=6), {"slices": {"short": counted(of=50)}}),  # 0.013
+        ("STAY", counted(flagged=6), {"slices": dict.fromkeys("abcd", counted(of=50))}),  # not under 0.05 / 4
+        ("SWAP", counted(), {"slower": None, "max_latency_increase": None}),
+        ("SWAP", counted(), {"slower": "9", "max_latency_increase": None}),
         ("SWAP", counted(), {"slower": "1/2"}),
         ("CONDITIONAL", counted(), {"slower": "501/1000"}),
         ("CONDITIONAL", counted(), {"saving": None}),

@@ -7,7 +7,8 @@ from flash_eval_pipeline.core.contract.operations import BaselineUsage
 from flash_eval_pipeline.core.prices import PricePeriod, PriceSchedule, Rates
 from flash_eval_pipeline.parity.verdict import warnings
 from flash_eval_pipeline.parity.verdict.cost import cost_of, declared_tokens, measured_tokens
-from flash_eval_pipeline.parity.verdict.latency import measured_timing
+from flash_eval_pipeline.parity.verdict.latency import latency_increase, measured_timing
+from flash_eval_pipeline.parity.verdict.truncation import missing_tokens
 
 DAY = date(2026, 12, 25)
 
@@ -42,9 +43,44 @@ def test_what_is_missing_is_unknown_and_never_zero():
 
 
 @pytest.mark.parametrize(("lag", "inflated"), [(20, False), (21, True)])
-def test_latency_inflated_by_over_a_tenth_counts_as_unknown(lag, inflated):
-    timing = measured_timing("calls", [(200.0 + lag, lag)] * 10)
-    assert (timing.shown.inflated, timing.p95_ms is None) == (inflated, inflated)
+def test_latency_inflated_by_over_a_tenth_is_marked(lag, inflated):
+    assert measured_timing("calls", [(200.0 + lag, lag)] * 10).shown.inflated == inflated
+
+
+def timing(true_ms, lag_ms=0.0, timeouts=()):
+    return measured_timing("calls", [(true_ms + lag_ms, lag_ms)] * 100, timeouts)
+
+
+@pytest.mark.parametrize(
+    ("baseline", "challenger", "gate", "known"),
+    [
+        (timing(1000, 200), timing(400, 200), 0.5, True),  # at worst 600 against 1,000
+        (timing(200, 100), timing(900, 100), 0.5, True),  # at best 900 against 300
+        (timing(200), timing(250, 100), 0.5, False),  # between 250 and 350, and the limit is 300
+        (timing(200, 100), timing(400), 0.5, False),
+        (timing(200), timing(250, 100), None, True),
+        (timing(2000), timing(100, timeouts=[1000] * 25), 0.5, False),  # the slow fifth may take any time at all
+        (timing(200), timing(100, timeouts=[1000] * 25), 0.5, True),  # even the time-out is too slow
+        (timing(200), timing(100, timeouts=[1000] * 3), 0.5, True),  # too few to reach p95
+    ],
+)
+def test_latency_is_known_whenever_its_error_could_not_turn_the_gate(baseline, challenger, gate, known):
+    assert (latency_increase(baseline, challenger, gate) is not None) == known
+
+
+@pytest.mark.parametrize(
+    ("counted", "expected", "own_prompt", "missing"),
+    [
+        ([2050] * 3, [8000] * 3, False, [5950] * 3),
+        ([900, 4096, 4095, 4096], [1000, 4600, 5200, 7000], False, [504, 1105, 2904]),
+        ([500, 4096, 4096, 4096], [3000, 7000, 8000, 9000], True, [1000, 2000]),
+        ([700, 1400, 2800], [1000, 2000, 4000], False, []),  # a thriftier tokenizer
+        ([300, 400, 500], [3000, 3100, 3200], True, []),  # a short prompt of its own
+        ([20, 21, 22], [60, 70, 80], False, []),
+    ],
+)
+def test_a_server_that_cuts_prompts_is_told_from_one_that_counts_otherwise(counted, expected, own_prompt, missing):
+    assert list(missing_tokens(dict(enumerate(counted)), dict(enumerate(expected)), own_prompt).values()) == missing
 
 
 @pytest.mark.parametrize(

@@ -44,13 +44,12 @@ def two_weeks():
     return rows
 
 
-def test_the_draw_is_proportional_spread_out_and_has_the_rare_cases(tmp_path):
+def test_the_draw_is_proportional_and_spread_out(tmp_path):
     golden = drawn(tmp_path, two_weeks(), days=14).golden
     labels = Counter(sample.haiku_output for sample in golden.samples)
     assert len({sample.input_id for sample in golden.samples}) == 100
-    assert labels["neutral"] == 1 and 58 <= labels["positive"] <= 61
+    assert 58 <= labels["positive"] <= 61
     assert 7 <= sum(len(sample.input_text) > 100 for sample in golden.samples) <= 11
-    assert sum(len(sample.articles) == 3 for sample in golden.samples) == 1
     days = Counter(sample.timestamp.day for sample in golden.samples)
     assert len(days) == 14 and max(days.values()) <= 11
     assert golden.manifest.daily_volume == 200

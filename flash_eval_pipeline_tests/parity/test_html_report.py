@@ -38,7 +38,7 @@ def test_the_verdicts_come_first_with_their_figures(project):
     page = parsed(project)
     # 13 of 59 and 2 of 60; a call costs $0.0003 against $0.00015, a thousand times a day.
     assert texts(page, "#verdicts td") == [
-        *("cheap", "STAY", "too many flagged", "22.0%", "5%", "-11.9", "50.0%", "$54.75"),
+        *("cheap", "STAY", "too many flagged", "22.0%", "5%", "-11.9", "none (50.0% forgone)", "$0"),
         *("cheap", "SWAP", "all gates hold (gate not settled)", "3.3%", "5%", "-3.3", "50.0%", "$54.75"),
     ]
     assert texts(page, ".heat td") == ["58", "2", "0", "97%"]

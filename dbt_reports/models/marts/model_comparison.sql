@@ -32,7 +32,8 @@ select
     tallies.mean_score,
     gates.mean_delta,
     gates.saving_share,
-    gates.annual_savings_usd
+    gates.annual_savings_usd,
+    gates.advised_savings_usd
 from {{ source('parity', 'operation_gates') }} as gates
 join tallies using (run_date, operation, challenger)
 join {{ ref('stg_runs') }} as runs using (run_date, operation)

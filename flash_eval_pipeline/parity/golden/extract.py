@@ -11,7 +11,7 @@ from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.contract.sources import FieldMap, Source
 from flash_eval_pipeline.core.errors import FlashEvalError
-from flash_eval_pipeline.parity.golden.pool import DUPLICATE, Pool
+from flash_eval_pipeline.parity.golden.pool import ANOTHER_MODEL, DUPLICATE, Pool
 from flash_eval_pipeline.parity.golden.samples import DRAW_VERSION, GoldenSet, Manifest, hash_samples
 from flash_eval_pipeline.parity.golden.strata import draw
 from flash_eval_pipeline.parity.rules import Rules
@@ -58,6 +58,8 @@ def extract(
         strata=drawn.strata,
         daily_volume=source_rows / source.window_days if source.window_days else None,
         draw_version=DRAW_VERSION,
+        uncovered_rows=source_rows - len(profile) - pool.left_out[ANOTHER_MODEL],
+        unmapped_cache_field=pool.unmapped_cache_field,
     )
     samples.sort(key=lambda sample: sample.input_id)
     return GoldenSet(manifest, samples, hash_samples(samples))

@@ -9,7 +9,9 @@ from flash_eval_pipeline.storage.files.paths import fold
 def is_hindsight(path: str, names: FieldMap) -> bool:
     """Whether the field is, or lies inside, one that exists only after the call."""
     steps = _steps(path)
-    later = map(_steps, filter(None, (names.baseline, names.latency_ms, names.output_tokens)))
+    answers = (names.baseline, names.response, names.truth)
+    after_the_call = (*answers, names.latency_ms, names.output_tokens, names.usage, names.cost_usd)
+    later = map(_steps, filter(None, after_the_call))
     return any(steps[: len(each)] == each for each in later)
 
 

@@ -13,11 +13,14 @@ from flash_eval_pipeline.core.errors import FlashEvalError, Unreadable
 from flash_eval_pipeline.core.hashing import canonical_json, fingerprint
 from flash_eval_pipeline.parity.golden.hindsight import without_hindsight
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, Sample
+from flash_eval_pipeline.parity.golden.tokens import token_counts, unmapped_cache_field
 from flash_eval_pipeline.scorers.scorer import Scorer
 from flash_eval_pipeline.storage.files import Row
 
 DUPLICATE = "exact duplicate"
+ANOTHER_MODEL = "answered by another model"
 
+_ROWS_SEARCHED = 1000  # for cache counts; after them, one row in a hundred
 _BLOCKS = "p, div, br, li, tr, td, th, h1, h2, h3, h4, h5, h6, blockquote, section, article, figcaption"
 _values = attrgetter(*GOLDEN_SET.schema.names)
 
@@ -27,6 +30,7 @@ class Pool:
 
     def __init__(self, source: Source, scorer: Scorer, fields: Collection[str]) -> None:
         self.left_out: Counter[str] = Counter()
+        self.unmapped_cache_field: str | None = None
         self._source, self._scorer, self._fields = source, scorer, fields
         self._db = sqlite3.connect("")
         self._db.execute("CREATE TABLE pool (id UNIQUE, label, time, rank, length, articles, items, place, sample)")
@@ -35,9 +39,11 @@ class Pool:
         self._db.close()
 
     def fill(self, rows: Iterable[Row]) -> None:
-        for row in rows:
+        for count, row in enumerate(rows):
             if reason := self._add(row):
                 self.left_out[reason] += 1
+            if not self.unmapped_cache_field and (count < _ROWS_SEARCHED or count % 100 == 0):
+                self.unmapped_cache_field = unmapped_cache_field(row, self._source.fields)
 
     def profile(self) -> sqlite3.Cursor:
         """Number, label, text length, articles and answer items: by label, then time, then seeded chance."""
@@ -45,7 +51,9 @@ class Pool:
 
     def sample(self, number: int, edge_cases: list[str]) -> Sample:
         (packed,) = self._db.execute("SELECT sample FROM pool WHERE rowid = ?", (number,)).fetchone()
-        return Sample(*pickle.loads(packed)[:-1], edge_cases)  # type: ignore[call-arg]
+        sample = Sample(*pickle.loads(packed))
+        sample.edge_cases = edge_cases
+        return sample
 
     def _add(self, row: Row) -> str | None:
         """Keep a row, or say why it is left out."""
@@ -89,7 +97,7 @@ class Pool:
         if not (text := self._plain(row.text(names.text) or "")).strip():
             return "no text"
         if (stored := row.text(names.baseline)) is None:
-            return "no stored answer"
+            return ANOTHER_MODEL if row.values.get("another_model") is True else "no stored answer"
         articles = self._plain(row.items(names.articles)) if names.articles else []
         extra = {name: self._field(row, name) for name in self._fields if row.has(name)}
         if not all(isinstance(article, str) for article in articles):
@@ -102,8 +110,7 @@ class Pool:
             haiku_output=stored,
             stored_model=row.text(names.model) if names.model else None,
             latency_ms=row.number(names.latency_ms) if names.latency_ms else None,
-            input_tokens=row.integer(names.input_tokens) if names.input_tokens else None,
-            output_tokens=row.integer(names.output_tokens) if names.output_tokens else None,
+            **token_counts(row, names),
             source_fields=json.dumps(extra, default=str) if extra else "{}",
             edge_cases=[],
         )

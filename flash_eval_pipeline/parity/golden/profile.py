@@ -6,6 +6,8 @@ from statistics import median_low
 from typing import Any
 
 from flash_eval_pipeline.core.errors import FlashEvalError, Unreadable
+from flash_eval_pipeline.parity.golden.coverage import coverage_warnings
+from flash_eval_pipeline.parity.golden.leaks import leak_warnings
 from flash_eval_pipeline.parity.golden.samples import GoldenSet, Sample
 from flash_eval_pipeline.parity.rules import Rules
 from flash_eval_pipeline.parity.verdict.warnings import same_model
@@ -42,7 +44,23 @@ def describe(golden: GoldenSet) -> dict[str, Any]:
 def review_golden_set(operation: str, golden: GoldenSet, rules: Rules) -> list[str]:
     """Warnings about the reference itself. Raises where scoring against it would be meaningless."""
     samples = golden.samples
-    return [*_band_contradictions(operation, samples, rules), *_other_authors(samples, rules), *_sparse(golden, rules)]
+    return [
+        *leak_warnings(samples, rules),
+        *coverage_warnings(golden),
+        *_unmapped_cache(golden),
+        *_band_contradictions(operation, samples, rules),
+        *_other_authors(samples, rules),
+        *_sparse(golden, rules),
+    ]
+
+
+def _unmapped_cache(golden: GoldenSet) -> list[str]:
+    field = golden.manifest.unmapped_cache_field
+    warning = (
+        f"The source has cache counts ({field}) beside the mapped `input_tokens`, which alone give the baseline a "
+        "wrong cost. Map the whole usage object as `source.fields.usage`."
+    )
+    return [warning] if field else []
 
 
 def _sparse(golden: GoldenSet, rules: Rules) -> list[str]:

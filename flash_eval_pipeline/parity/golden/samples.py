@@ -4,14 +4,19 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from fractions import Fraction
 from typing import Annotated, Any
 
+from flash_eval_pipeline.core.calls import Usage
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.record import Record, added
 from flash_eval_pipeline.storage.sources import SourceQuery
 from flash_eval_pipeline.storage.tables import Table
 
 DRAW_VERSION = 2
+LABEL_STRATUM = "label: "
+
+_FIRST_UNCOVERED = ("no id", "no text", "no stored answer", "unreadable")
 
 
 @dataclass(slots=True)
@@ -29,6 +34,14 @@ class Sample:
     output_tokens: Annotated[int | None, "Its stored output tokens, where mapped."]
     source_fields: Annotated[str, "The other source fields that prompts and slices use, as JSON."]
     edge_cases: Annotated[list[str], "What makes it unusual in the source: long, many_articles and so on."]
+    cache_read_tokens: Annotated[int | None, "Further prompt tokens, read from the provider's cache."] = None
+    cache_write_tokens: Annotated[int | None, "Further prompt tokens, written to it."] = None
+
+    @property
+    def usage(self) -> Usage | None:
+        if self.input_tokens is None or self.output_tokens is None:
+            return None
+        return Usage(self.input_tokens, self.output_tokens, self.cache_read_tokens or 0, self.cache_write_tokens or 0)
 
     def fields(self) -> dict[str, Any]:
         """What a prompt or a slice can name."""
@@ -53,6 +66,16 @@ class Manifest(Record):
     strata: dict[str, tuple[int, int]]  # name to its count among the usable rows, and in the sample
     daily_volume: float | None
     draw_version: int = added(1)
+    uncovered_rows: int | None = added(None)  # of `source_rows`: left out, and unlike those that were drawn from
+    unmapped_cache_field: str | None = added(None)  # a cache count that stands beside the mapped `input_tokens`
+
+    @property
+    def uncovered_share(self) -> Fraction:
+        """Of the traffic: the rows that no verdict on this set speaks for."""
+        rows = self.uncovered_rows
+        if rows is None:  # the first version of the draw did not count them apart
+            rows = sum(count for reason, count in self.left_out.items() if reason.startswith(_FIRST_UNCOVERED))
+        return Fraction(rows, self.source_rows)
 
 
 @dataclass(frozen=True)
@@ -63,13 +86,18 @@ class GoldenSet:
 
 
 def hash_samples(samples: Sequence[Sample]) -> str:
-    """Of what is asked and what is expected; the same rows drawn again give the same hash."""
+    """Of what is asked and what is expected; the same rows drawn again give the same hash.
+
+    A column that was added later counts only where it is used, so that the hash of an older set stays as it was.
+    """
+    later = GOLDEN_SET.defaults.items()
     return fingerprint(
         [
             (
                 *(s.input_id, s.input_text, s.articles, s.haiku_output, s.source_fields),
                 s.timestamp.timestamp() if s.timestamp else None,
                 *(s.stored_model, s.latency_ms, s.input_tokens, s.output_tokens),
+                *((name, value) for name, unused in later if (value := getattr(s, name)) != unused),
             )
             for s in samples
         ]

@@ -1,9 +1,11 @@
-"""The stratified draw."""
+"""The stratified draw, in which every row has the same chance."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+
+from flash_eval_pipeline.parity.golden.samples import LABEL_STRATUM
 
 _EDGE_QUANTILE = 0.9
 
@@ -17,26 +19,34 @@ class Draw:
 def draw(profile: pd.DataFrame, size: int, seed: int) -> Draw:
     """Pick `size` rows from a profile (number, label, length, articles, items) sorted by label and time.
 
-    The rows are grouped by label and edge cases, cut into `size` equal runs, and one is taken from each
-    run. So every stratum gets its share to within a row or two, spread over the window.
+    The rows are grouped by label and edge cases, cut into `size` runs, and one is taken from each run. So every
+    stratum gets about its share, spread over the window. One that is too rare for a row may get none.
     """
     edges = _edge_cases(profile)
-    labels = pd.get_dummies(profile["label"], prefix="label", prefix_sep=": ")
-    strata = pd.concat([labels, edges], axis="columns")
     order = pd.concat([profile["label"], edges], axis="columns").sort_values(["label", *edges], kind="stable").index
-    chosen = order[_one_per_run(strata.loc[order], size, seed)] if size < len(order) else order
+    chosen = order[one_per_run(len(order), size, seed)] if size < len(order) else order
+    labels, drawn = profile["label"].value_counts().sort_index(), profile["label"][chosen].value_counts()
     names = np.array(edges.columns)
     return Draw(
         picked={
             number: names[flags].tolist()
             for number, flags in zip(profile["number"][chosen].tolist(), edges.loc[chosen].to_numpy(), strict=True)
         },
-        strata={
-            str(name): (int(members.sum()), int(members[chosen].sum()))
-            for name, members in strata.items()
-            if members.any()
-        },
+        strata={f"{LABEL_STRATUM}{label}": (int(rows), int(drawn.get(label, 0))) for label, rows in labels.items()}
+        | {str(name): (int(rows.sum()), int(rows[chosen].sum())) for name, rows in edges.items() if rows.any()},
     )
+
+
+def one_per_run(rows: int, size: int, seed: int) -> np.ndarray:
+    """The positions to take. Each has the chance `size / rows` exactly, since the gates count rows unweighted.
+
+    Runs differ in length by a row, which would favour the rows of the short ones. So the long and short runs are
+    shuffled, and laid around a circle from a random start.
+    """
+    chance = np.random.RandomState(seed)
+    lengths = chance.permutation(np.diff(np.arange(size + 1) * rows // size))
+    ends = np.cumsum(lengths)
+    return np.asarray((chance.randint(ends - lengths, ends) + chance.randint(rows)) % rows)
 
 
 def _edge_cases(profile: pd.DataFrame) -> pd.DataFrame:
@@ -54,20 +64,3 @@ def _edge_cases(profile: pd.DataFrame) -> pd.DataFrame:
             "no_items": profile["items"] == 0,
         }
     )
-
-
-def _one_per_run(strata: pd.DataFrame, size: int, seed: int) -> np.ndarray:
-    chance = np.random.RandomState(seed)
-    starts = np.arange(size + 1) * len(strata) // size
-    picks = chance.randint(starts[:-1], starts[1:])
-    # A stratum too rare for a run of its own takes the place of a neighbour, so that it is present.
-    reserved: set[int] = set()
-    for name in strata.sum().sort_values(kind="stable").index:
-        members = strata[name].to_numpy()
-        if members.any() and not members[picks].any():
-            member = chance.choice(np.flatnonzero(members))
-            own_run = int(np.searchsorted(starts, member, side="right")) - 1
-            if free := set(range(size)) - reserved:
-                picks[min(free, key=lambda run: (abs(run - own_run), run))] = member
-        reserved.update(np.flatnonzero(members[picks])[:1].tolist())
-    return np.asarray(picks)

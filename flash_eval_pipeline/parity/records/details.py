@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import date, datetime
 from itertools import combinations
 from pathlib import Path
 
@@ -13,8 +13,8 @@ from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.record import Record
 from flash_eval_pipeline.core.version import VERSION, build_id
 from flash_eval_pipeline.parity.amendments import rule_changes
+from flash_eval_pipeline.parity.corrections import correction_warnings
 from flash_eval_pipeline.parity.golden.profile import review_golden_set
-from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, Manifest
 from flash_eval_pipeline.parity.lock_file import Amendment, Attempt, Lock, read_lock
 from flash_eval_pipeline.parity.people.signoff import (
     Approval,
@@ -98,6 +98,7 @@ def compile_details(contract: Contract, results: Results) -> RecordDetails:
         amendments=lock.amendments,
         tried=tried,
         warnings=[
+            *correction_warnings(contract, results),
             *review_golden_set(operation, golden, rules),
             *source_change(contract, golden.manifest),
             *(["The rules were amended after these results were scored."] if is_superseded(lock, results) else []),
@@ -186,27 +187,6 @@ def stored_records(output: Path, run_date: date | None) -> list[DecisionRecord]:
 
 
 def alerts(record: DecisionRecord) -> list[str]:
-    """What must stand next to the decision, wherever that is shown."""
-    results, validation = record.results, record.details.validation
-    first, found = results.findings[0], []
-    if first.noise and first.noise.rerun.state == "fail":
-        found.append(
-            f"The baseline fails its own gate: rerun, {first.noise.rerun.flagged:,} of its "
-            f"{first.noise.rerun.answered:,} answers are flagged against its stored ones. Either the gate cannot be "
-            "met, or the prompt is not production's."
-        )
-    if validation.standing == "red_flag":
-        agreed = sum(not each.flagged for each in validation.checked)
-        found.append(
-            f"Red flag: the reviewer agreed with only {agreed} of {validation.wanted} stored answers. "
-            "Read parity conservatively."
-        )
-    if results.answers_date != results.partition.run_date:
-        found.append(f"No calls were made for this record: it reuses the answers of {results.answers_date}.")
-    frozen_on = Manifest.model_validate(results.partition.header(GOLDEN_SET).meta["manifest"]).frozen_at.date()
-    if results.partition.run_date < frozen_on - timedelta(1):
-        found.append(
-            f"This record is backdated: its prices and its 365 days start on {results.partition.run_date}, "
-            f"but its golden set was frozen on {frozen_on}."
-        )
-    return found
+    from flash_eval_pipeline.parity.records.caveats import record_caveats
+
+    return [each.text for each in record_caveats(record) if each.is_grave]

@@ -5,7 +5,9 @@ from datetime import date
 from pathlib import Path
 
 from flash_eval_pipeline.core.hashing import fingerprint
-from flash_eval_pipeline.parity.records.details import DecisionRecord, RecordDetails, alerts, stored_records
+from flash_eval_pipeline.parity.golden.coverage import absent_strata
+from flash_eval_pipeline.parity.records.caveats import record_caveats, run_caveats
+from flash_eval_pipeline.parity.records.details import DecisionRecord, RecordDetails, stored_records
 from flash_eval_pipeline.parity.records.html import render_html
 from flash_eval_pipeline.parity.results import Results
 from flash_eval_pipeline.parity.verdict.diagnostics import NO_LABEL
@@ -22,7 +24,8 @@ def render_record(results: Results, details: RecordDetails) -> str:
         results=results,
         details=details,
         rules=results.rules,
-        alerts=alerts(DecisionRecord(results, details)),
+        caveats=record_caveats(DecisionRecord(results, details)),
+        absent=absent_strata(results.golden.manifest),
         corrected={(each.challenger, each.input_id): each for each in details.corrections},
         alias_hash=fingerprint(results.rules.scoring.aliases),
         code_hashes={file: fingerprint(source) for file, source in results.rules.scoring.code.items()},
@@ -39,7 +42,7 @@ def html_path(records: Sequence[DecisionRecord]) -> Path:
 
 
 def render_report(records: Sequence[DecisionRecord]) -> str:
-    body = render_markdown(_PACKAGE, "report.md.j2", records=records, alerts=alerts)
+    body = render_markdown(_PACKAGE, "report.md.j2", records=records, caveats=run_caveats(records))
     return f"{body}\n{checksum_line(records, body.splitlines())}\n"
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from flash_eval_pipeline.parity.people.validation import STANDINGS
-from flash_eval_pipeline.parity.records.details import DecisionRecord, alerts
+from flash_eval_pipeline.parity.records.caveats import run_caveats
+from flash_eval_pipeline.parity.records.details import DecisionRecord
 from flash_eval_pipeline.parity.records.explorer import explore
 from flash_eval_pipeline.parity.records.figures import Figures
 from flash_eval_pipeline.parity.records.trend import MOST_DATES, trend_of
@@ -22,7 +23,7 @@ def render_html(records: Sequence[DecisionRecord]) -> str:
         records=records,
         figures_of=lambda record: Figures(record.results, trend_of(record.results, dates)),
         explorer=explore(records),
-        alerts=alerts,
+        caveats=run_caveats(records),
         tones=_TONES,
         standings=STANDINGS,
         most_dates=MOST_DATES,

@@ -4,7 +4,8 @@ from collections.abc import Collection, Sequence
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from flash_eval_pipeline.parity.records.details import DecisionRecord, alerts
+from flash_eval_pipeline.parity.records.caveats import finding_caveats
+from flash_eval_pipeline.parity.records.details import DecisionRecord
 from flash_eval_pipeline.parity.verdict.findings import Finding
 from flash_eval_pipeline.parity.verdict.gates import Tally
 
@@ -26,7 +27,7 @@ def _entry(record: DecisionRecord, finding: Finding) -> dict[str, Any]:
         "challenger": finding.challenger.key,
         "decision": finding.decision,
         "reasons": finding.reasons,
-        "warnings": alerts(record) + record.details.warnings + finding.warnings,
+        "warnings": finding_caveats(record, finding),
         **figures(finding.tally),
         "baseline_flagged_share": noise.rerun.flagged_share if noise else None,
         "paired_difference": noise.difference if noise else None,
@@ -38,6 +39,7 @@ def _entry(record: DecisionRecord, finding: Finding) -> dict[str, Any]:
         "cost_per_call_usd": {name: side.cost.per_call_usd for name, side in sides.items()},
         "saving_share": finding.saving_share,
         "annual_savings_usd": finding.annual_savings_usd,
+        "advised_savings_usd": finding.advised.usd,
         "latency_ms": {name: {"p50": side.latency.p50_ms, "p95": side.latency.p95_ms} for name, side in sides.items()},
         "replayed": record.details.replayed.get(finding.challenger.key, 0),
         "validation": record.details.validation.standing,

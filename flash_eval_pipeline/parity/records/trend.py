@@ -35,7 +35,9 @@ def trend_of(results: Results, stored: Sequence[date]) -> Trend:
     for partition in reversed(latest):
         try:
             gates = partition.read(OPERATION_GATES)
-            same_samples = partition.header(GOLDEN_SET).meta["golden_hash"] == results.golden.hash
+            # The tables' hashes also differ where one has columns that the other lacks.
+            same_table = gates.meta["inputs"][GOLDEN_SET.name] == today["inputs"][GOLDEN_SET.name]
+            same_samples = same_table or partition.header(GOLDEN_SET).meta["golden_hash"] == results.golden.hash
         except FlashEvalError:  # an old damaged file must not stop a new run
             trend.unreadable.append(partition.run_date)
             continue

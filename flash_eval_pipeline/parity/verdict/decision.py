@@ -1,14 +1,19 @@
 """The decision table. The first row that matches wins."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 
 from flash_eval_pipeline.core.contract.operations import Gates
 from flash_eval_pipeline.core.record import exact
+from flash_eval_pipeline.core.stats import fisher_less
+from flash_eval_pipeline.parity.rules import DECISION_VERSION
 from flash_eval_pipeline.parity.tables import Decision
-from flash_eval_pipeline.parity.verdict.gates import Tally
+from flash_eval_pipeline.parity.verdict.gates import State, Tally
 from flash_eval_pipeline.reporting.formats import count, limit, percent, percent_against, percent_range, usd
+
+_MOST_UNCOVERED = Fraction(1, 5)
+_SIGNIFICANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,7 @@ class Economics:
     latency_increase: Fraction | None  # of p95, as a share of the baseline's
     annual_savings_usd: float | None = None
     unknowns: Sequence[str] = ()  # why saving or latency is None, and what to supply
+    at_least: bool = False  # time-outs hide how much slower the challenger really is
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,9 @@ class Evidence:
     slices: Mapping[str, Tally] = field(default_factory=dict)
     slice_economics: Mapping[str, Economics] = field(default_factory=dict)
     baseline_rerun: Tally | None = None
+    uncovered: Fraction = Fraction(0)  # the share of traffic that was left out of the draw
+    hold_together: Callable[[Sequence[str]], bool] = lambda names: True  # on the union of these slices
+    version: int = DECISION_VERSION
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,7 @@ class Ruling:
     decision: Decision | None
     why: str  # a few words, for a table
     reasons: list[str]
+    slices: Sequence[str] = ()  # to swap for, where that is the advice
 
 
 def decide(evidence: Evidence, gates: Gates) -> Ruling:
@@ -47,16 +57,37 @@ def decide(evidence: Evidence, gates: Gates) -> Ruling:
     if overall.state == "fail":
         return _on_slices(evidence, gates)
     reasons = [*_quality(overall, gates), *_economics(economics, gates)]
+    figures = {"cost": saving} | ({} if gates.max_latency_increase is None else {"latency": economics.latency_increase})
+    conditions = []
     if _too_slow(economics, gates):
-        return Ruling("CONDITIONAL", "slower: batch work only", reasons)
-    figures = {"cost": saving, "latency": economics.latency_increase}
-    if unknown := [name for name, value in figures.items() if value is None]:
-        return Ruling("CONDITIONAL", f"{' and '.join(unknown)} unknown", reasons)
-    return Ruling("SWAP", "all gates hold", reasons)
+        conditions.append("slower: batch work only")
+    elif unknown := [name for name, value in figures.items() if value is None]:
+        conditions.append(f"{' and '.join(unknown)} unknown")
+    if evidence.uncovered > _MOST_UNCOVERED:
+        conditions.append("for the covered traffic only")
+        reasons.append(
+            f"The golden set speaks for {percent(float(1 - evidence.uncovered))} of the traffic: swap for that only."
+        )
+    return Ruling("CONDITIONAL" if conditions else "SWAP", "; ".join(conditions) or "all gates hold", reasons)
 
 
-def passing_slices(slices: Mapping[str, Tally], gates: Gates) -> list[str]:
-    return [name for name, part in slices.items() if part.samples >= gates.min_samples and part.state == "pass"]
+def passing_slices(evidence: Evidence, gates: Gates) -> list[str]:
+    return [name for name, part in evidence.slices.items() if _slice_state(part, evidence, gates) == "pass"]
+
+
+def _slice_state(part: Tally, evidence: Evidence, gates: Gates) -> State:
+    """Where the whole fails, some of many slices pass by chance. So one must also be flagged less than the rest."""
+    overall = evidence.overall
+    if part.samples < gates.min_samples or part.state == "fail":
+        return "fail"
+    if evidence.version == 1 or overall.state != "fail":
+        return part.state
+    others, others_flagged = overall.samples - part.samples, overall.flagged - part.flagged
+    # As with the gates, the unanswered samples are counted once in the slice's favour and once against it.
+    best = fisher_less(part.flagged, part.samples, others_flagged + overall.unanswered - part.unanswered, others)
+    worst = fisher_less(part.flagged + part.unanswered, part.samples, others_flagged, others)
+    level = _SIGNIFICANCE / len(evidence.slices)
+    return "fail" if best >= level else part.state if worst < level else "open"
 
 
 def _undecided(evidence: Evidence, gates: Gates) -> Ruling | None:
@@ -82,8 +113,12 @@ def _undecided(evidence: Evidence, gates: Gates) -> Ruling | None:
 def _on_slices(evidence: Evidence, gates: Gates) -> Ruling:
     """A gate fails overall; a declared slice may still pass."""
     reasons, slices = _quality(evidence.overall, gates), evidence.slices
-    passing = passing_slices(slices, gates)
-    if sure := [name for name in passing if slices[name].settled or not gates.require_settled]:
+    passing = passing_slices(evidence, gates)
+    sure: list[str] = []
+    for name in passing:  # overlapping slices that each pass can fail as one
+        if (slices[name].settled or not gates.require_settled) and (not sure or evidence.hold_together([*sure, name])):
+            sure.append(name)
+    if sure:
         for name in sure:
             reasons += [
                 f"Both gates hold on the declared slice '{name}' ({slices[name].flagged:,} of "
@@ -91,15 +126,23 @@ def _on_slices(evidence: Evidence, gates: Gates) -> Ruling:
                 f"On '{name}' alone: {' '.join(_economics(evidence.slice_economics[name], gates))}",
             ]
         limited = [name + _drawback(evidence.slice_economics[name], gates) for name in sure]
-        return Ruling("CONDITIONAL", f"only for {', '.join(limited)}", reasons)
+        return Ruling("CONDITIONAL", f"only for {', '.join(limited)}", reasons, sure)
     if passing:
         reasons.append(f"The gates hold on the slice '{passing[0]}'. {_unsettled(slices[passing[0]])}")
         return Ruling(None, "slice not settled", reasons)
     for name, part in slices.items():
-        if part.samples >= gates.min_samples and part.state == "open":
+        if _slice_state(part, evidence, gates) == "open":
             return Ruling(None, "unanswered calls", [*reasons, _could_turn(part, f"the slice '{name}'")])
     why = "too many flagged" if evidence.overall.share_gate == "fail" else "mean score too low"
-    return Ruling("STAY", why, reasons + ["No declared slice passes."] * bool(slices))
+    by_chance = [name for name, part in slices.items() if part.samples >= gates.min_samples and part.state == "pass"]
+    if by_chance:
+        reasons.append(
+            f"The gates hold on {len(by_chance):,} of {count(len(slices), 'declared slice')}, but that may be chance: "
+            "none is flagged clearly less than the other samples."
+        )
+    elif slices:
+        reasons.append("No declared slice passes.")
+    return Ruling("STAY", why, reasons)
 
 
 def _drawback(economics: Economics, gates: Gates) -> str:
@@ -109,8 +152,8 @@ def _drawback(economics: Economics, gates: Gates) -> str:
 
 
 def _too_slow(economics: Economics, gates: Gates) -> bool:
-    increase = economics.latency_increase
-    return increase is not None and increase > exact(gates.max_latency_increase)
+    increase, most = economics.latency_increase, gates.max_latency_increase
+    return increase is not None and most is not None and increase > exact(most)
 
 
 def _quality(tally: Tally, gates: Gates) -> list[str]:
@@ -134,12 +177,12 @@ def _quality(tally: Tally, gates: Gates) -> list[str]:
 
 def _economics(economics: Economics, gates: Gates) -> list[str]:
     reasons = [] if economics.saving is None else [_saving(economics, gates)]
-    if economics.latency_increase is not None:
-        increase, most = float(economics.latency_increase), gates.max_latency_increase
+    if economics.latency_increase is not None and (most := gates.max_latency_increase) is not None:
+        increase = float(economics.latency_increase)
         if _too_slow(economics, gates):
             reasons.append(
-                f"p95 latency is up {percent_against(increase, most)}, over the {limit(most)} allowed: "
-                "swap for batch work only."
+                f"p95 latency is up {'at least ' * economics.at_least}{percent_against(increase, most)}, "
+                f"over the {limit(most)} allowed: swap for batch work only."
             )
         elif increase > 0:
             reasons.append(f"p95 latency is up {percent_against(increase, most)}, within the {limit(most)} allowed.")

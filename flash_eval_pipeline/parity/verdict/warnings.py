@@ -1,15 +1,18 @@
 """What a decision does not depend on, but its reader must not miss."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from statistics import fmean
 
 from flash_eval_pipeline.core.prices import PriceSchedule
-from flash_eval_pipeline.parity.verdict.cost import Cost
+from flash_eval_pipeline.parity.tables import Output
+from flash_eval_pipeline.parity.verdict.cost import Cost, Tokens
 from flash_eval_pipeline.parity.verdict.latency import Latency
-from flash_eval_pipeline.reporting.formats import count, percent
+from flash_eval_pipeline.reporting.formats import count, percent, usd
 
 _SMALLEST_CLASS = 5
 _FAR_FACTOR = 3
+_DEARER_RERUN = 1.25
 _SNAPSHOT = re.compile(r"[-@](?:latest|v?\d{3,}(?:-\d+)*)$")
 
 
@@ -61,13 +64,56 @@ def price_changes(key: str, price: PriceSchedule | None) -> list[str]:
     ]
 
 
-def inflated_latency(key: str, latency: Latency) -> list[str]:
-    message = f"Flash Eval's own load inflated the latency of '{key}' by more than 10%, so it counts as unknown."
-    return [message] if latency.inflated else []
+def inflated_latency(*sides: Latency) -> list[str]:
+    """In the same words for every model and operation, so that a run says it once."""
+    message = (
+        "This machine was busy, which inflated some latencies by more than 10%. "
+        "They are marked, and decide only where that error could not turn the gate."
+    )
+    return [message] if any(latency.inflated for latency in sides) else []
 
 
-def what_to_supply(key: str, is_baseline: bool, price: PriceSchedule | None, cost: Cost, latency: Latency) -> list[str]:
-    """Why a model's cost or latency is unknown, and the remedy."""
+def timeouts(key: str, latency: Latency) -> list[str]:
+    effect = (
+        "so its p95 latency is only a lower bound" if latency.cut_short else "each counted with the time it was given"
+    )
+    return [f"'{key}' timed out on {count(latency.timeouts, 'attempt')}, {effect}."] if latency.timeouts else []
+
+
+def cut_prompts(key: str, missing: Mapping[str, int], answers: Sequence[Output]) -> list[str]:
+    cut = [
+        (each.usage.prompt_tokens, missing[each.input_id])
+        for each in answers
+        if each.input_id in missing and each.usage
+    ]
+    if not cut:
+        return []
+    counted, lacking = (fmean(column) for column in zip(*cut, strict=True))
+    return [
+        f"'{key}' counted about {counted:,.0f} prompt tokens where {counted + lacking:,.0f} were expected, on "
+        f"{count(len(cut), 'sample')}. Its server may be cutting long prompts, so the missing tokens are priced too. "
+        "Check its context size or, if it has a shorter prompt of its own, name that under its `prompts`."
+    ]
+
+
+def dearer_than_in_production(
+    key: str, rerun: Tokens | None, stored: Tokens | None, price: PriceSchedule | None
+) -> list[str]:
+    """A short rerun may miss a cache that production hits, and the saving would then be one that is never made."""
+    if not (rerun and stored and price):
+        return []
+    now, logged = (tokens.mean_cost_in(price.periods[0]) for tokens in (rerun, stored))
+    warning = (
+        f"Rerun, '{key}' cost {usd(float(now))} a call, but {usd(float(logged))} by production's own token counts, "
+        "so the saving may be overstated. With `baseline_reruns: 0`, production's counts decide."
+    )
+    return [warning] if now > _DEARER_RERUN * logged else []
+
+
+def what_to_supply(
+    key: str, is_baseline: bool, price: PriceSchedule | None, cost: Cost, latency: Latency | None
+) -> list[str]:
+    """Why a model's cost or latency is unknown, and the remedy. `latency` is None where the gate needs no more."""
 
     def remedy(fields: str) -> str:
         if is_baseline:
@@ -79,8 +125,12 @@ def what_to_supply(key: str, is_baseline: bool, price: PriceSchedule | None, cos
         missing.append(f"The price of '{key}' is unknown: give `price` under its entry in `models`.")
     if cost.origin is None:
         missing.append(f"The token counts of '{key}' are unknown: {remedy('`input_tokens` and `output_tokens`')}.")
-    if latency.inflated:
-        missing.append(f"The latency of '{key}' is unknown: lower its `concurrency` and run on a new date.")
-    elif not latency.p95_ms:
+    if latency is None:
+        return missing
+    if not latency.p95_ms:
         missing.append(f"The latency of '{key}' is unknown: {remedy('`latency_ms`')}.")
+    elif latency.cut_short:
+        missing.append(f"The p95 latency of '{key}' is unknown: raise its `timeout_s` and run on a new date.")
+    elif latency.inflated:
+        missing.append(f"The latency of '{key}' is unknown: lower its `concurrency` and run on a new date.")
     return missing

@@ -1,0 +1,154 @@
+"""What one model costs and how long it takes, on the golden set or on a slice of it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from fractions import Fraction
+from functools import cached_property
+
+from flash_eval_pipeline.core.contract.operations import BaselineUsage
+from flash_eval_pipeline.core.prices import PriceSchedule
+from flash_eval_pipeline.core.record import exact
+from flash_eval_pipeline.parity.golden.samples import Sample
+from flash_eval_pipeline.parity.rules import Rules
+from flash_eval_pipeline.parity.tables import Output, Score
+from flash_eval_pipeline.parity.verdict import warnings
+from flash_eval_pipeline.parity.verdict.cost import (
+    Cost,
+    Tokens,
+    cost_of,
+    declared_tokens,
+    measured_tokens,
+    year_of_one_call_a_day,
+)
+from flash_eval_pipeline.parity.verdict.decision import Economics
+from flash_eval_pipeline.parity.verdict.latency import (
+    Latency,
+    Timing,
+    declared_timing,
+    latency_increase,
+    measured_timing,
+)
+from flash_eval_pipeline.parity.verdict.truncation import missing_tokens, restored
+
+
+@dataclass(frozen=True)
+class ModelMeasures:
+    cost: Cost
+    timing: Timing
+    yearly_cost: Fraction | None  # of one call a day
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The golden set, or a part of it, with all that was answered and scored there."""
+
+    samples: Sequence[Sample]
+    outputs: Sequence[Output]
+    scores: Sequence[Score]
+    rules: Rules
+    prices: Mapping[str, PriceSchedule | None]
+    run_date: date
+    daily_volume: float | None
+    whole: "Workload | None" = None  # what this is a part of
+
+    def narrowed(self, ids: Collection[str]) -> "Workload":
+        return Workload(
+            [sample for sample in self.samples if sample.input_id in ids],
+            [output for output in self.outputs if output.input_id in ids],
+            [score for score in self.scores if score.input_id in ids],
+            self.rules,
+            self.prices,
+            self.run_date,
+            self.daily_volume and self.daily_volume * len(ids) / len(self.samples),
+            self,
+        )
+
+    def outputs_of(self, key: str) -> list[Output]:
+        return [output for output in self.outputs if output.model == key]
+
+    def scores_of(self, key: str) -> list[Score]:
+        return [score for score in self.scores if score.model == key]
+
+    @cached_property
+    def measures(self) -> dict[str, ModelMeasures]:
+        return {key: self._measure(key) for key in (self.rules.baseline, *self.rules.challengers)}
+
+    def economics(self, key: str) -> Economics:
+        """What putting this challenger in the baseline's place does to cost and latency."""
+        rules, baseline, challenger = self.rules, self.measures[self.rules.baseline], self.measures[key]
+        gate = rules.gates.max_latency_increase
+        slower = latency_increase(baseline.timing, challenger.timing, gate)
+        if rules.decision_version == 1 and (baseline.timing.shown.inflated or challenger.timing.shown.inflated):
+            slower = None
+        unknowns: list[str] = []
+        for name, each in ((rules.baseline, baseline), (key, challenger)):
+            needed = each.timing.shown if slower is None and gate is not None else None
+            unknowns += warnings.what_to_supply(name, name == rules.baseline, self.prices.get(name), each.cost, needed)
+        before, after, volume = baseline.yearly_cost, challenger.yearly_cost, self.daily_volume
+        at_least = challenger.timing.shown.cut_short
+        if before is None or after is None:
+            return Economics(None, slower, None, unknowns, at_least)
+        # Nothing is saved on a baseline that is free, whatever the challenger costs.
+        saving = 1 - after / before if before else Fraction(0)
+        dollars = None if volume is None else float((before - after) * exact(volume))
+        return Economics(saving, slower, dollars, unknowns, at_least)
+
+    def _measure(self, key: str) -> ModelMeasures:
+        outputs, price, is_baseline = self.outputs_of(key), self.prices.get(key), key == self.rules.baseline
+        answers = [output for output in outputs if output.output is not None]
+        if is_baseline and 2 * len(answers) < len(outputs):
+            answers = []  # too little of its rerun came back to stand for the whole set
+        missing = {} if is_baseline else (self.whole or self)._missing_tokens[key]
+        tokens = measured_tokens("calls", [restored(each.usage, missing.get(each.input_id, 0)) for each in answers])
+        timed = outputs if self.rules.decision_version > 1 else []
+        timing = measured_timing(
+            "calls",
+            [(answer.latency_ms, answer.lag_ms) for answer in answers],
+            [each.timeout_ms for each in timed if each.timeout_ms for _ in range(each.timeouts)],
+            sum((each.attempts or 1) - 1 for each in outputs),
+        )
+        found = warnings.cut_prompts(key, missing, answers)
+        if is_baseline:
+            stored = measured_tokens("stored fields", [each.usage for each in self.samples])
+            found += warnings.dearer_than_in_production(key, tokens, stored, price)
+            tokens = tokens or stored or declared_tokens(self._declared)
+            timing = timing or measured_timing("stored fields", [(each.latency_ms, None) for each in self.samples])
+            timing = timing or declared_timing(self._declared)
+        return self._priced(tokens, timing or Timing(Latency()), price, found)
+
+    def _priced(
+        self, tokens: Tokens | None, timing: Timing, price: PriceSchedule | None, found: list[str]
+    ) -> ModelMeasures:
+        cost = cost_of(tokens, price, self.daily_volume, self.run_date)
+        return ModelMeasures(cost, timing, year_of_one_call_a_day(tokens, price, self.run_date), found)
+
+    @property
+    def _declared(self) -> BaselineUsage:
+        """Means over all traffic say nothing about a part of it."""
+        return BaselineUsage() if self.whole else self.rules.baseline_usage
+
+    @cached_property
+    def _missing_tokens(self) -> dict[str, dict[str, int]]:
+        """For each challenger, the prompt tokens that its server seems to have dropped from each sample."""
+        rules = self.rules
+        if rules.decision_version == 1:
+            return {key: {} for key in rules.challengers}
+        counted: dict[str, dict[str, int]] = defaultdict(dict)
+        for output in self.outputs:
+            if usage := output.usage:
+                counted[output.model][output.input_id] = usage.prompt_tokens
+        stored = {each.input_id: usage.prompt_tokens for each in self.samples if (usage := each.usage)}
+        expected: Mapping[str, float] = stored | counted[rules.baseline]
+        declared, baseline = rules.baseline_usage.input_tokens, rules.models.get(rules.baseline)
+        missing = {}
+        for key in rules.challengers:
+            own, own_prompt = counted[key], rules.models[key].own_prompt or bool(baseline and baseline.own_prompt)
+            if expected or not (declared and own):
+                missing[key] = missing_tokens(own, expected, own_prompt)
+            else:  # a declared mean can be held only against the challenger's mean
+                mean = round(sum(own.values()) / len(own))
+                missing[key] = missing_tokens(dict.fromkeys(own, mean), dict.fromkeys(own, declared), own_prompt)
+        return missing
