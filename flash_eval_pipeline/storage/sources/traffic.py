@@ -50,7 +50,7 @@ def baseline_answers(contract: Contract, request: SourceRequest, rows: Iterable[
     for row in rows:
         seen.add(model := row.values["model"])
         if model is not None and model not in names:
-            row.values |= {"haiku_output": None, "response": None}
+            row.values |= {"haiku_output": None, "response": None, "another_model": True}
         yield row
     if seen and seen.isdisjoint({None, *names}):
         raise FlashEvalError(
