@@ -22,6 +22,7 @@ from flash_eval_pipeline.parity.prompts import build_calls, prompt_fields
 from flash_eval_pipeline.parity.rules import Rules, rules_of
 from flash_eval_pipeline.parity.slices import slice_fields, slice_members
 from flash_eval_pipeline.storage.files import file_hash
+from flash_eval_pipeline.storage.sources import path_drawn_from, source_hash
 
 
 @dataclass(frozen=True)
@@ -71,10 +72,10 @@ def locked_golden_set(contract: Contract, lock: Lock, operation: str) -> GoldenS
 
 
 def source_change(contract: Contract, manifest: Manifest) -> list[str]:
-    """A source file that changed after freezing is pointed out, never read again silently."""
+    """A source file or folder that changed after freezing is pointed out, never read again silently."""
     query = manifest.query
-    path = contract.path(query.location)
-    if query.file_hash and path.is_file() and file_hash(path) != query.file_hash:
+    path = path_drawn_from(contract.folder, query, manifest.source.get("path"))
+    if query.file_hash and source_hash(contract.folder, path) not in (None, query.file_hash):
         return [
             f"{query.location} has changed since the golden set was frozen. The frozen set was used; "
             "`flash-eval lock --amend REASON --redraw` draws a new one."
@@ -142,5 +143,5 @@ def _widened(
 def _fetch_again(contract: Contract, operation: str, rules: Rules, ref: GoldenRef, fields: set[str]) -> GoldenSet:
     source, manifest = contract.operation(operation).source, ref.manifest
     if manifest.query.file_hash:
-        source = source.overlaid(Source(path=manifest.query.location))
+        source = source.overlaid(Source(path=path_drawn_from(contract.folder, manifest.query, source.path)))
     return extract(contract, operation, source, rules, fields, manifest.frozen_at.date(), json.loads(ref.ids))
