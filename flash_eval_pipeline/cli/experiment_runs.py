@@ -1,6 +1,7 @@
 """The steps of an experiment that several commands share. It is heavy to import, so they do that on use."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from flash_eval_pipeline.cli.shell import print_json, tell
@@ -13,6 +14,7 @@ from flash_eval_pipeline.pairwise.stages import ExperimentStages
 from flash_eval_pipeline.pairwise.summary import Summary
 from flash_eval_pipeline.pairwise.tables import JUDGE_CALLS
 from flash_eval_pipeline.reporting import formats
+from flash_eval_pipeline.workflows.unanswered import CallsUnanswered
 
 
 def run_experiment(
@@ -42,9 +44,8 @@ def refresh_experiment(contract: Contract, experiment: str) -> Summary:
 
 
 def _materialize(stages: ExperimentStages, results_only: bool) -> Summary:
-    from flash_eval_pipeline.defs.assembly import assemble
     from flash_eval_pipeline.defs.instance import open_instance
-    from flash_eval_pipeline.defs.launch import launch
+    from flash_eval_pipeline.defs.launch import assemble, launch
     from flash_eval_pipeline.defs.pairwise import (
         EXPERIMENT_PARTITIONS,
         PAIRWISE_JOB,
@@ -54,7 +55,7 @@ def _materialize(stages: ExperimentStages, results_only: bool) -> Summary:
 
     definitions = assemble(stages.contract, experiment_definitions())
     only = [table.name for table in RESULT_TABLES] if results_only else None
-    with open_instance(stages.contract.output_dir) as instance:
+    with open_instance(stages.contract.output_dir) as instance, suppress(CallsUnanswered):
         instance.add_dynamic_partitions(EXPERIMENT_PARTITIONS, [stages.experiment])
         launch(definitions, instance, PAIRWISE_JOB, stages.experiment, only=only)
     return stages.summary()

@@ -11,17 +11,19 @@ from flash_eval_pipeline.cli.terminal import nearby, print_table
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
-from flash_eval_pipeline.parity.amendments import admit
-from flash_eval_pipeline.parity.drift import drift_of
+from flash_eval_pipeline.parity.drift import Drift
+from flash_eval_pipeline.parity.plan import plan_runs, require_run_date
 from flash_eval_pipeline.parity.records.details import DecisionRecord, alerts, stored_record
 from flash_eval_pipeline.parity.records.documents import html_path, report_path
 from flash_eval_pipeline.parity.records.summary import figures, result_entries
 from flash_eval_pipeline.parity.rehearsal import rehearse_baseline
-from flash_eval_pipeline.parity.results import Results
-from flash_eval_pipeline.parity.setup import DrawOptions, Setup
-from flash_eval_pipeline.parity.spending import Permission, check_calls, interrupted_yesterday, mark_started
-from flash_eval_pipeline.parity.tables import DECISION_RECORDS, Partition
+from flash_eval_pipeline.parity.results import TablesInHand
+from flash_eval_pipeline.parity.setup import DrawOptions
+from flash_eval_pipeline.parity.spending import Permission, interrupted_yesterday
+from flash_eval_pipeline.parity.stages import Stages
+from flash_eval_pipeline.parity.tables import DECISION_RECORDS, MODEL_OUTPUTS, Partition
 from flash_eval_pipeline.reporting import formats
+from flash_eval_pipeline.workflows.unanswered import CallsUnanswered
 
 
 def chosen_date(contract: Contract, operations: Sequence[str], given: date | None, resume: bool) -> date:
@@ -29,11 +31,7 @@ def chosen_date(contract: Contract, operations: Sequence[str], given: date | Non
     if resume and not given and (yesterday := interrupted_yesterday(contract.output_dir, operations)):
         tell(f"Resuming the unfinished run of {yesterday}. To start today's instead, pass --date {day}.")
         day = yesterday
-    if not contract.start_date <= day <= clock.today():
-        raise FlashEvalError(
-            f"{day} is not a run date: those go from the contract's `start_date`, {contract.start_date}, "
-            f"to today, {clock.today()} (UTC)."
-        )
+    require_run_date(contract.start_date, day)
     return day
 
 
@@ -41,45 +39,51 @@ def run_parity(
     contract: Contract, operations: Sequence[str], day: date, golden: Path | None, permission: Permission
 ) -> list[DecisionRecord]:
     """Check every operation before the first one pays for anything, then materialize each."""
-    partitions = {name: Partition(contract.output_dir, day, name) for name in operations}
-
-    def check(setup: Setup) -> None:
-        check_calls(contract, partitions[setup.operation], setup.calls, permission)
-
-    admit(contract, operations, DrawOptions(day, golden), check)
-    for partition in partitions.values():
-        mark_started(partition, permission)
+    plans = plan_runs(contract, operations, day, permission, golden)
+    in_hand: TablesInHand = {}
+    runs = [Stages(contract, plan.partition, permission, plan=plan, in_hand=in_hand) for plan in plans]
     reuse = permission.reuse.isoformat() if permission.reuse else None
-    calls = {"model_outputs": {"backfill": permission.backfill, "reuse": reuse}}
-    return _materialize(contract, list(partitions.values()), calls)
+    _materialize(contract, runs, {MODEL_OUTPUTS.name: {"backfill": permission.backfill, "reuse": reuse}})
+    for run in runs:
+        if isinstance(run.drift, Drift):  # A damaged earlier run is for `verify` to report.
+            for change in run.drift.changes:
+                tell(f"Drift: {run.partition.operation} since {run.drift.since}: {change}")
+    return [stored_record(run.results) for run in runs]
 
 
-def refresh_records(contract: Contract, partitions: Sequence[Partition]) -> list[DecisionRecord]:
+def refresh_records(contract: Contract, partitions: Sequence[Partition]) -> None:
     """Write records again from stored results, after labels, corrected tags or an approval."""
-    return _materialize(contract, partitions, {}, only=[DECISION_RECORDS.name])
+    current = []
+    for run in (Stages(contract, partition) for partition in partitions):
+        try:
+            run.require_current()
+        except FlashEvalError:  # The rules have moved on, so in Dagster this record stays stale.
+            run.decision_records()
+            run.write_reports()
+        else:
+            current.append(run)
+    if current:
+        _materialize(contract, current, {}, only=[DECISION_RECORDS.name])
 
 
 def _materialize(
-    contract: Contract, partitions: Sequence[Partition], config: dict[str, Any], only: list[str] | None = None
-) -> list[DecisionRecord]:
-    from flash_eval_pipeline.defs.assembly import assemble
+    contract: Contract, runs: Sequence[Stages], config: dict[str, Any], only: list[str] | None = None
+) -> None:
     from flash_eval_pipeline.defs.instance import open_instance
-    from flash_eval_pipeline.defs.launch import launch
+    from flash_eval_pipeline.defs.launch import assemble, launch
     from flash_eval_pipeline.defs.parity import PARITY_JOB, parity_definitions
     from flash_eval_pipeline.defs.partitions import partition_key
 
-    definitions = assemble(contract, parity_definitions(contract))
+    definitions = assemble(contract, parity_definitions(contract, runs))
     with open_instance(contract.output_dir) as instance:
-        for partition in partitions:
-            reports = {DECISION_RECORDS.name: {"refresh_reports": partition == partitions[-1]}}
-            key = partition_key(partition.operation, partition.run_date)
-            launch(definitions, instance, PARITY_JOB, key, config | reports, only)
-    return [stored_record(Results(partition)) for partition in partitions]
+        for run in runs:
+            reports = {DECISION_RECORDS.name: {"refresh_reports": run is runs[-1]}}
+            key = partition_key(run.partition.operation, run.partition.run_date)
+            with suppress(CallsUnanswered):
+                launch(definitions, instance, PARITY_JOB, key, config | reports, only)
 
 
 def show_results(records: Sequence[DecisionRecord], as_json: bool) -> None:
-    for record in records:
-        _tell_drift(record.results.partition)
     for warning in dict.fromkeys(warning for record in records for warning in _warnings(record)):
         tell(f"Warning: {warning}")
     if as_json:
@@ -105,13 +109,6 @@ def show_results(records: Sequence[DecisionRecord], as_json: bool) -> None:
         ],
     )
     return None
-
-
-def _tell_drift(partition: Partition) -> None:
-    with suppress(FlashEvalError):  # a damaged earlier run is for `verify` to report
-        if drift := drift_of(partition):
-            for change in drift.changes:
-                tell(f"Drift: {partition.operation} since {drift.since}: {change}")
 
 
 def _warnings(record: DecisionRecord) -> list[str]:

@@ -11,9 +11,8 @@ from flash_eval_pipeline.core.contract.training import Stage
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.hashing import short
 from flash_eval_pipeline.defs import training
-from flash_eval_pipeline.defs.assembly import assemble
 from flash_eval_pipeline.defs.instance import open_instance
-from flash_eval_pipeline.defs.launch import launch
+from flash_eval_pipeline.defs.launch import assemble, launch
 from flash_eval_pipeline.reporting.formats import count, usd
 from flash_eval_pipeline.training.evaluation import plan_evaluation
 from flash_eval_pipeline.training.export import CARD, READABLE_CARD, Card, copy_export, export_folder

@@ -24,10 +24,9 @@ def reports(contract_file: ContractOption = None, output: OutputOption = None, a
     contract = open_contract(contract_file, output)
     tell("Building the warehouse with dbt.")
 
-    from flash_eval_pipeline.defs.assembly import assemble
     from flash_eval_pipeline.defs.feedback import METRICS_JOB, feedback_definitions
     from flash_eval_pipeline.defs.instance import open_instance
-    from flash_eval_pipeline.defs.launch import launch
+    from flash_eval_pipeline.defs.launch import assemble, launch
     from flash_eval_pipeline.defs.reports import REPORTS_JOB, reports_definitions
     from flash_eval_pipeline.storage.interactions.log import folder_of
     from flash_eval_pipeline.storage.warehouse import row_counts, warehouse_path

@@ -5,27 +5,33 @@ import json
 import os
 from datetime import timedelta
 from http.client import HTTPException
+from typing import Any
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 import dagster as dg
 
 from flash_eval_pipeline.core import clock
+from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.defs.parity_metadata import DRIFT
-from flash_eval_pipeline.defs.resources import Project
+from flash_eval_pipeline.defs.resources import ProjectParam
 from flash_eval_pipeline.parity.tables import OPERATION_GATES
 
 _FIRST_LOOK_BACK = timedelta(days=1)
 _EVENTS_A_TICK = 20
+_RERUNS_SEEN = 100
 _MOST_CHARS = 3000
 _TIMEOUT_S = 10
 
 
 @dg.sensor(default_status=dg.DefaultSensorStatus.RUNNING)
-def post_alerts(context: dg.SensorEvaluationContext, project: Project) -> dg.SkipReason:
+def post_alerts(context: dg.SensorEvaluationContext, project: ProjectParam) -> dg.SkipReason:
     """Post drift and failed runs to the webhook, if one is set. What cannot be delivered is tried again."""
-    with project.opened() as contract:
-        address = os.environ.get(contract.webhook_env, "").strip()
+    try:
+        contract = project.contract
+    except FlashEvalError:  # A broken contract makes runs fail, which is just when an alert is wanted.
+        contract = project.defined
+    address = os.environ.get(contract.webhook_env, "").strip()
     if not address:
         return dg.SkipReason(f"{contract.webhook_env} is not set.")
     posted = 0
@@ -55,20 +61,38 @@ def _new_events(instance: dg.DagsterInstance, cursor: int | None) -> list[dg.Eve
 def _message(instance: dg.DagsterInstance, record: dg.EventLogRecord) -> str | None:
     if gates := record.asset_materialization:
         drift = gates.metadata.get(DRIFT)
-        return f"drift in {_readable(gates.partition or '')}\n{drift.value}" if drift else None
+        if drift is None or drift in _earlier_drift(instance, gates, record.storage_id):
+            return None
+        return f"drift in {_readable(gates.partition or '')}\n{drift.value}"
     run = instance.get_run_by_id(record.run_id)
     if run is None:
         return None
-    steps = instance.get_records_for_run(run.run_id, of_type=dg.DagsterEventType.STEP_FAILURE).records
-    causes = [_cause(step.event_log_entry) for step in steps] or [record.event_log_entry.message]
+    kinds = {dg.DagsterEventType.STEP_FAILURE, dg.DagsterEventType.ENGINE_EVENT, dg.DagsterEventType.RUN_FAILURE}
+    events = [
+        each.event_log_entry.get_dagster_event()
+        for each in instance.get_records_for_run(run.run_id, None, kinds).records
+    ]
+    causes = dict.fromkeys(filter(None, map(_cause, events))) or [record.event_log_entry.message]
     subject = _readable(run.tags.get("dagster/partition", run.job_name))
     return "\n".join([f"the run of {subject} failed (Dagster run {run.run_id})", *causes])
 
 
-def _cause(entry: dg.EventLogEntry) -> str:
+def _earlier_drift(instance: dg.DagsterInstance, gates: dg.AssetMaterialization, storage_id: int) -> list[object]:
+    """What was found when the same date was run before, and so has been told."""
+    same = dg.AssetRecordsFilter(gates.asset_key, [gates.partition or ""], before_storage_id=storage_id)
+    earlier = (record.asset_materialization for record in instance.fetch_materializations(same, _RERUNS_SEEN).records)
+    return [each.metadata.get(DRIFT) for each in earlier if each]
+
+
+def _cause(event: dg.DagsterEvent) -> str | None:
     """Our own message. The text of any other error stays in Dagster: nobody has seen to it that it holds no secret."""
-    ours = entry.get_dagster_event().step_failure_data.user_failure_data
-    return f"{entry.step_key}: {ours.description if ours else 'see the log in Dagster.'}"
+    if event.is_step_failure:
+        ours = event.step_failure_data.user_failure_data
+        return f"{event.step_key}: {ours.description if ours else 'see the log in Dagster.'}"
+    error: Any = getattr(event.event_specific_data, "error", None)  # such as a contract that no longer loads
+    while error and error.cls_name != FlashEvalError.__name__:
+        error = error.cause or error.context
+    return str(error.message).partition(": ")[2].strip() if error else None
 
 
 def _readable(partition_key: str) -> str:

@@ -4,12 +4,12 @@ import dagster as dg
 
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.defs.instance import tend
 from flash_eval_pipeline.defs.lineage import observe_inputs
-from flash_eval_pipeline.defs.liveness import fail_dead_runs
 from flash_eval_pipeline.defs.parity import PARITY_JOB
 from flash_eval_pipeline.defs.partitions import partition_key
 from flash_eval_pipeline.defs.reports import REPORTS_JOB
-from flash_eval_pipeline.defs.resources import Project
+from flash_eval_pipeline.defs.resources import ProjectParam
 from flash_eval_pipeline.workflows.published import PUBLISHED
 
 _UNDER_WAY = [dg.DagsterRunStatus.QUEUED, dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED]
@@ -54,9 +54,9 @@ def refresh_warehouse(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg
 
 
 @dg.sensor(default_status=dg.DefaultSensorStatus.RUNNING)
-def watch_project(context: dg.SensorEvaluationContext, project: Project) -> dg.SkipReason:
+def watch_project(context: dg.SensorEvaluationContext, project: ProjectParam) -> dg.SkipReason:
     """Notice edited rules, prompts, aliases, sources and labels, and runs whose process has died."""
-    fail_dead_runs(project.output, context.instance)
+    tend(project.defined.output_dir, context.instance)
     with project.opened() as contract:
         observe_inputs(contract, context.instance, contract.operations)
     return dg.SkipReason("This sensor starts no runs.")

@@ -6,8 +6,8 @@ from typing import Any
 import dagster as dg
 
 from flash_eval_pipeline.core.contract import Contract
-from flash_eval_pipeline.defs.metadata import described
-from flash_eval_pipeline.defs.resources import Project
+from flash_eval_pipeline.defs.metadata import described, rounded
+from flash_eval_pipeline.defs.resources import ProjectParam
 from flash_eval_pipeline.feedback.tables import EXPERIMENT_EFFECTS, PRODUCT_METRICS
 from flash_eval_pipeline.storage.tables import Table, read_header
 from flash_eval_pipeline.workflows.tracing import trace_traffic
@@ -19,7 +19,7 @@ def feedback_definitions(contract: Contract) -> dg.Definitions:
     check = dg.AssetCheckSpec("split_matches_weights", asset=EXPERIMENT_EFFECTS.name)
 
     @dg.multi_asset(specs=[_spec(PRODUCT_METRICS), _spec(EXPERIMENT_EFFECTS)], check_specs=[check])
-    def measure_traffic(project: Project) -> Iterator[dg.MaterializeResult[None]]:
+    def measure_traffic(project: ProjectParam) -> Iterator[dg.MaterializeResult[None]]:
         from flash_eval_pipeline.feedback.effects import SPLIT_ALARM
         from flash_eval_pipeline.feedback.measuring import measure
         from flash_eval_pipeline.feedback.metrics import METRICS
@@ -29,7 +29,9 @@ def feedback_definitions(contract: Contract) -> dg.Definitions:
             measured.store(current.output_dir)
             trace_traffic(current, facts.frame.loc[facts.frame["repeated"], "trace_id"])
         overall = {name: getattr(measured.metrics[0], name) for name in ("interactions", "users", *METRICS)}
-        yield _result(current, PRODUCT_METRICS, len(measured.metrics), overall | {"warnings": measured.warnings})
+        yield _result(
+            current, PRODUCT_METRICS, len(measured.metrics), rounded(overall) | {"warnings": measured.warnings}
+        )
         skewed = {
             row.experiment_id for row in measured.effects if row.split_p is not None and row.split_p < SPLIT_ALARM
         }

@@ -47,11 +47,16 @@ def open_instance(output: Path) -> dg.DagsterInstance:
     with exclusive(home, "instance"):
         instance = dg.DagsterInstance.local_temp(str(home), {"compute_logs": _no_capture()})
         instance.get_runs_count()
-        # The daemon sets a pool's default limit on first meeting it, too late for the runs that are then queued.
-        if CALLS_POOL not in instance.event_log_storage.get_concurrency_keys():
-            instance.event_log_storage.initialize_concurrency_limit_to_default(CALLS_POOL)
-    fail_dead_runs(output, instance)
+        tend(output, instance)
     return instance
+
+
+def tend(output: Path, instance: dg.DagsterInstance) -> None:
+    """Keep the pool of model calls limited, and free of runs that have died."""
+    # The daemon sets a pool's default limit on first meeting it, too late for the runs that are then queued.
+    if CALLS_POOL not in instance.event_log_storage.get_concurrency_keys():
+        instance.event_log_storage.initialize_concurrency_limit_to_default(CALLS_POOL)
+    fail_dead_runs(output, instance)
 
 
 @cache

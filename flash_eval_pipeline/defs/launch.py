@@ -5,9 +5,17 @@ from typing import Any
 
 import dagster as dg
 
+from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.defs.resources import project_resource
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+def assemble(contract: Contract, part: dg.Definitions) -> dg.Definitions:
+    """A command makes only the part of the definitions that it needs, which keeps it quick."""
+    resources = {"project": project_resource(contract, may_have_changed=False)}
+    return dg.Definitions.merge(part, dg.Definitions(resources=resources, executor=dg.in_process_executor))
 
 
 def launch(

@@ -9,9 +9,10 @@ import dagster as dg
 
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.hashing import fingerprint
+from flash_eval_pipeline.parity.amendments import rules_now
 from flash_eval_pipeline.parity.lock_file import read_lock
 from flash_eval_pipeline.parity.people.validation import label_ledger
-from flash_eval_pipeline.parity.rules import Rules, rules_of
+from flash_eval_pipeline.parity.rules import Rules
 from flash_eval_pipeline.storage.files import file_hash
 
 _INPUTS = {
@@ -71,9 +72,10 @@ def inputs_in(rules: Rules) -> dict[str, dict[str, Any]]:
 
 
 def _current_inputs(contract: Contract, operation: str) -> dict[str, dict[str, Any]]:
-    inputs = inputs_in(rules_of(contract, operation))
+    lock = read_lock(contract)
+    inputs = inputs_in(rules_now(contract, lock, operation))
     file = contract.path(contract.operation(operation).source.path or "")
-    changes = [change for amendment in read_lock(contract).amendments for change in amendment.changes]
+    changes = [change for amendment in lock.amendments for change in amendment.changes]
     inputs["source_query"] = {
         "source": inputs["source_query"],
         "file_hash": _hash_of(file, file.stat().st_size, file.stat().st_mtime_ns) if file.is_file() else None,

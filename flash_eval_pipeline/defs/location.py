@@ -5,12 +5,12 @@ import dagster as dg
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.defs.alerts import post_alerts
-from flash_eval_pipeline.defs.assembly import assemble
 from flash_eval_pipeline.defs.automation import refresh_warehouse, rerun_schedule, watch_project
 from flash_eval_pipeline.defs.feedback import feedback_definitions
 from flash_eval_pipeline.defs.pairwise import pairwise_definitions
 from flash_eval_pipeline.defs.parity import parity_definitions
 from flash_eval_pipeline.defs.reports import reports_definitions
+from flash_eval_pipeline.defs.resources import project_resource
 from flash_eval_pipeline.defs.training import training_definitions
 
 
@@ -20,7 +20,8 @@ def build_definitions(contract: Contract) -> dg.Definitions:
     if contract.operations:
         parts += [parity_definitions(contract), dg.Definitions(schedules=[rerun_schedule(contract)])]
     parts += [reports_definitions(contract), dg.Definitions(sensors=[refresh_warehouse, watch_project, post_alerts])]
-    return assemble(contract, *parts, executor=executor)
+    resources = {"project": project_resource(contract, may_have_changed=True)}
+    return dg.Definitions.merge(*parts, dg.Definitions(resources=resources, executor=executor))
 
 
 def _celery() -> dg.ExecutorDefinition:

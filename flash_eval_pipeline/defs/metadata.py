@@ -1,17 +1,11 @@
 """How a stored table presents itself in the Dagster UI."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dagster as dg
 
 from flash_eval_pipeline.storage.tables import Stored, Table
-
-# What an asset returns. With checks, Dagster accepts only the bare class, while mypy wants its parameter.
-if TYPE_CHECKING:
-    Materialized = dg.MaterializeResult[None]
-else:
-    Materialized = dg.MaterializeResult
 
 
 def described(table: Table[Any]) -> dict[str, Any]:
@@ -30,3 +24,8 @@ def described(table: Table[Any]) -> dict[str, Any]:
 
 def stored_metadata(stored: Stored[Any], path: Path) -> dict[str, Any]:
     return {"dagster/partition_row_count": len(stored.rows), "path": dg.MetadataValue.path(path)}
+
+
+def rounded(figures: dict[str, Any]) -> dict[str, Any]:
+    """Four significant digits. The figures stay numbers, so that the UI plots them."""
+    return {name: float(f"{value:.4g}") if isinstance(value, float) else value for name, value in figures.items()}

@@ -8,8 +8,9 @@ import dagster as dg
 from pydantic import Field
 
 from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.defs.metadata import described, stored_metadata
-from flash_eval_pipeline.defs.resources import CALLS_POOL, Project
+from flash_eval_pipeline.defs.resources import CALLS_POOL, Project, ProjectParam, is_in_run
 from flash_eval_pipeline.pairwise import wording
 from flash_eval_pipeline.pairwise.report import Files
 from flash_eval_pipeline.pairwise.requests import ExperimentRequest
@@ -24,12 +25,20 @@ from flash_eval_pipeline.pairwise.tables import (
 )
 from flash_eval_pipeline.storage.tables import Stored, Table
 from flash_eval_pipeline.workflows.tracing import trace_experiment
+from flash_eval_pipeline.workflows.unanswered import require_answers
 
 PAIRWISE_JOB = "pairwise"
 EXPERIMENT_PARTITIONS = "experiment"
 RESULT_TABLES: tuple[Table[Any], ...] = (JUDGE_SCORES, PAIR_OUTCOMES, EVAL_COMPARISONS)
 
 _PARTITIONS = dg.DynamicPartitionsDefinition(name=EXPERIMENT_PARTITIONS)
+_CONFIG_NEEDED = """A new experiment needs this config, under Open launchpad. `sample_size` is optional.
+ops:
+  experiment_inputs:
+    config:
+      surface: NAME
+      models: [KEY_A, KEY_B]
+      sample_size: 100"""
 
 
 class ExperimentConfig(dg.Config):
@@ -47,35 +56,46 @@ def pairwise_definitions(contract: Contract) -> dg.Definitions:
 def experiment_definitions() -> dg.Definitions:
     @dg.multi_asset(specs=[_spec(EXPERIMENT_INPUTS)])
     def experiment_inputs(
-        context: dg.AssetExecutionContext, project: Project, config: ExperimentConfig
+        context: dg.AssetExecutionContext, project: ProjectParam, config: ExperimentConfig
     ) -> dg.MaterializeResult[None]:
         with _stages(context, project) as stages:
+            if not (stages.partition.has(EXPERIMENT_INPUTS) or (config.surface and len(config.models) > 1)):
+                raise FlashEvalError(_CONFIG_NEEDED)
             stages.freeze(
                 ExperimentRequest(stages.experiment, config.surface, tuple(config.models), config.sample_size)
             )
             return _result(stages, EXPERIMENT_INPUTS, stages.partition.read(EXPERIMENT_INPUTS))
 
     @dg.multi_asset(specs=[_spec(EXPERIMENT_ANSWERS, EXPERIMENT_INPUTS)], pool=CALLS_POOL)
-    def experiment_answers(context: dg.AssetExecutionContext, project: Project) -> dg.MaterializeResult[None]:
+    def experiment_answers(context: dg.AssetExecutionContext, project: ProjectParam) -> dg.MaterializeResult[None]:
         with _stages(context, project) as stages:
             stored = stages.answers()
         return _result(stages, EXPERIMENT_ANSWERS, stored, no_answer=sum(not row.text for row in stored.rows))
 
     @dg.multi_asset(specs=[_spec(JUDGE_CALLS, EXPERIMENT_ANSWERS)], pool=CALLS_POOL)
-    def judge_calls(context: dg.AssetExecutionContext, project: Project) -> dg.MaterializeResult[None]:
+    def judge_calls(context: dg.AssetExecutionContext, project: ProjectParam) -> dg.MaterializeResult[None]:
         with _stages(context, project) as stages:
             stored = stages.judge_calls()
         unanswered, retries = sum(row.output is None for row in stored.rows), sum(row.attempt for row in stored.rows)
         return _result(stages, JUDGE_CALLS, stored, unanswered=unanswered, retries=retries)
 
     @dg.multi_asset(specs=[_spec(table, JUDGE_CALLS) for table in RESULT_TABLES])
-    def comparisons(context: dg.AssetExecutionContext, project: Project) -> Iterator[dg.MaterializeResult[None]]:
+    def comparisons(context: dg.AssetExecutionContext, project: ProjectParam) -> Iterator[dg.MaterializeResult[None]]:
         with _stages(context, project) as stages:
             summary, stored = stages.comparisons()
             trace_experiment(stages.contract, stages.experiment)
-        report = dg.MetadataValue.path(Files.of(stages.partition.output, summary.design).html)
+        files = Files.of(stages.partition.output, summary.design)
+        shown = {
+            "conclusion": wording.conclusion(summary),
+            "summary": dg.MetadataValue.md(files.markdown.read_text(encoding="utf-8")),
+            "report": dg.MetadataValue.path(files.html),
+        }
         for table in RESULT_TABLES:
-            yield _result(stages, table, stored[table.name], conclusion=wording.conclusion(summary), report=report)
+            yield _result(stages, table, stored[table.name], **shown)
+        if is_in_run(context, JUDGE_CALLS.name):
+            with project.opened():
+                answers, verdicts = stages.replies()
+                require_answers([*answers, *verdicts], is_needed=summary.total("awaiting_judge") > 0)
 
     assets = [experiment_inputs, experiment_answers, judge_calls, comparisons]
     job = dg.define_asset_job(PAIRWISE_JOB, assets, description="From a surface's prompts to the judged comparisons.")

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import dagster as dg
 
 from flash_eval_pipeline.core.errors import FlashEvalError
-from flash_eval_pipeline.parity.drift import drift_of
+from flash_eval_pipeline.parity.drift import Drift
 from flash_eval_pipeline.parity.golden.samples import Sample
-from flash_eval_pipeline.parity.tables import GateRow, Output, Partition, Score
+from flash_eval_pipeline.parity.tables import GateRow, Output, Score
 
 # Dagster says this each time it copies a spec, and no user can act on it.
 warnings.filterwarnings("ignore", "Specifying a partitions_def on an AssetCheckSpec", dg.PreviewWarning)
@@ -66,18 +66,16 @@ def check_gates(rows: Sequence[GateRow]) -> list[dg.AssetCheckResult]:
     return [_result("gates_hold", failing, dg.AssetCheckSeverity.WARN)]
 
 
-def check_drift(partition: Partition) -> dg.AssetCheckResult:
-    try:
-        drift = drift_of(partition)
-    except FlashEvalError as error:  # a fault in an earlier run must not fail this one
-        passed, description = False, f"It could not be compared with the run before: {error}"
-    else:
-        passed = not (drift and drift.changes)
-        description = (
-            "\n".join([f"Since {drift.since}:", *(drift.changes or ["no change."])])
-            if drift
-            else "This is the first run on this golden set."
+def check_drift(drift: Drift | FlashEvalError | None) -> dg.AssetCheckResult:
+    if isinstance(drift, FlashEvalError):
+        passed, description = False, f"It could not be compared with the run before: {drift}"
+    elif drift:
+        passed, description = (
+            not drift.changes,
+            "\n".join([f"Since {drift.since}:", *(drift.changes or ["no change."])]),
         )
+    else:
+        passed, description = True, "This is the first run on this golden set."
     return dg.AssetCheckResult(
         check_name="no_drift", passed=passed, severity=dg.AssetCheckSeverity.WARN, description=description
     )

@@ -8,7 +8,7 @@ import dagster as dg
 from flash_eval_pipeline.defs.lineage import inputs_in
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, Sample
 from flash_eval_pipeline.parity.results import Results
-from flash_eval_pipeline.parity.tables import DecisionRow, GateRow, Output, Partition, Score
+from flash_eval_pipeline.parity.tables import DecisionRow, GateRow, Output, Score
 from flash_eval_pipeline.storage.tables import Stored
 
 DRIFT = "drift"  # present only where the drift check failed; the alerts are made of it
@@ -55,20 +55,20 @@ def of_operation_gates(stored: Stored[GateRow], drift: dg.AssetCheckResult) -> d
     return shown if drift.passed else shown | {DRIFT: drift.description}
 
 
-def of_decision_records(stored: Stored[DecisionRow], partition: Partition) -> dict[str, Any]:
+def of_decision_records(stored: Stored[DecisionRow], results: Results) -> dict[str, Any]:
     return {
         **{f"{row.challenger} decision": row.decision or "none" for row in stored.rows},
         "record": dg.MetadataValue.md(stored.meta["markdown"]),
         "record_path": stored.rows[0].record_path,
         "approved_by": stored.rows[0].approved_by or "draft",
-        **_audit_trail(partition),
+        **_audit_trail(results),
     }
 
 
-def _audit_trail(partition: Partition) -> dict[str, Any]:
+def _audit_trail(results: Results) -> dict[str, Any]:
     """What this record was made from, whatever the project's files say by now."""
-    golden = partition.header(GOLDEN_SET).meta
-    inputs = inputs_in(Results(partition).rules)
+    golden = results.partition.header(GOLDEN_SET).meta
+    inputs = inputs_in(results.rules)
     inputs["source_query"] = {"source": inputs["source_query"], "query": golden["manifest"]["query"]}
     return {
         "golden_hash": golden["golden_hash"],

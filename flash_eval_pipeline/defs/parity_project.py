@@ -1,7 +1,8 @@
-"""How a parity asset reaches its stages, and what a run from the UI may pay for."""
+"""How a parity asset reaches the stages of its run, and what a run from the UI may pay for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import Any
 
@@ -11,14 +12,11 @@ from pydantic import Field
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.defs.lineage import observe_inputs
-from flash_eval_pipeline.defs.partitions import partition_of
-from flash_eval_pipeline.defs.resources import Project
-from flash_eval_pipeline.parity.amendments import admit
-from flash_eval_pipeline.parity.lock_file import read_lock
-from flash_eval_pipeline.parity.setup import DrawOptions
-from flash_eval_pipeline.parity.spending import Permission, check_calls
+from flash_eval_pipeline.defs.partitions import partition_key, partition_of
+from flash_eval_pipeline.defs.resources import Project, is_in_run
+from flash_eval_pipeline.parity.spending import Permission
 from flash_eval_pipeline.parity.stages import Stages
-from flash_eval_pipeline.parity.tables import MODEL_OUTPUTS, Partition
+from flash_eval_pipeline.parity.tables import MODEL_OUTPUTS
 
 
 class CallsConfig(dg.Config):
@@ -28,42 +26,51 @@ class CallsConfig(dg.Config):
     reuse: str | None = Field(None, description="Make no calls: score the answers of this date, as YYYY-MM-DD.")
     scheduled: bool = Field(False, description="Set by the schedule, whose runs may start after midnight.")
 
-    def permission(self, partition: Partition) -> Permission:
-        overnight = self.scheduled and partition.run_date == clock.today() - timedelta(1)
-        try:
-            return Permission(self.backfill or overnight, date.fromisoformat(self.reuse) if self.reuse else None)
-        except ValueError:
-            raise FlashEvalError(f"`reuse`: '{self.reuse}' is not a date. Write it as YYYY-MM-DD.") from None
 
+@dataclass
+class ParityRun:
+    """Gives all steps of a run that share a process the same stages."""
 
-class ParityProject(Project):
-    """The project, for the parity assets."""
-
-    def setup_for_execution(self, context: dg.InitResourceContext) -> None:
-        """Inputs are observed here because a step notes their versions before its own code runs."""
-        key = context.run.tags.get("dagster/partition") if context.run else None
-        if key and context.instance:
-            with suppress(dg.Failure), self.opened() as contract:  # the step that meets the fault reports it
-                observe_inputs(contract, context.instance, [partition_of(contract, key).operation])
+    project: Project
+    stages: Stages | None
 
     @contextmanager
-    def stages(self, context: dg.AssetExecutionContext) -> Iterator[Stages]:
-        with self.opened() as contract:
-            yield Stages(contract, partition_of(contract, context.partition_key), context.run.run_id)
+    def opened(self, context: dg.AssetExecutionContext) -> Iterator[Stages]:
+        with self.project.opened() as contract:
+            if self.stages is None:
+                partition = partition_of(contract.output_dir, context.partition_key)
+                self.stages = Stages(contract, partition, _permission(context, partition.run_date))
+            self.stages.run_id = context.run.run_id
+            yield self.stages
 
 
-def guard_run_date(context: dg.AssetExecutionContext, stages: Stages) -> None:
-    """A backfill whose calls will be refused must not first lock a golden set drawn for some past date."""
-    contract, partition = stages.contract, stages.partition
-    if partition.run_date > clock.today():  # Dagster offers tomorrow where that is the `start_date`
-        raise FlashEvalError(f"{partition.run_date} is not a run date yet: today is {clock.today()} (UTC).")
-    if partition.run_date < clock.today() and partition.operation not in read_lock(contract).operations:
-        steps: Any = context.run.run_config.get("ops", {})
-        given = steps.get(MODEL_OUTPUTS.name, {}).get("config", {})
-        permission = CallsConfig(**given).permission(partition)
-        admit(
-            contract,
-            [partition.operation],
-            DrawOptions(partition.run_date),
-            lambda setup: check_calls(contract, partition, setup.calls, permission),
-        )
+ParityParam = dg.ResourceParam[ParityRun]
+
+
+def parity_resource(prepared: Sequence[Stages]) -> dg.ResourceDefinition:
+    """`prepared` are the runs that a command has planned already."""
+    by_key = {str(partition_key(each.partition.operation, each.partition.run_date)): each for each in prepared}
+
+    @dg.resource(required_resource_keys={"project"}, description="The plan and the rows of one parity run.")
+    def parity(context: dg.InitResourceContext) -> ParityRun:
+        project = context.resources.project
+        key = context.run.tags.get("dagster/partition", "") if context.run else ""
+        # Inputs are observed here because a step notes their versions before its own code runs.
+        if key and context.instance:
+            with suppress(dg.Failure), project.opened() as contract:  # The step that meets the fault reports it.
+                observe_inputs(contract, context.instance, [partition_of(contract.output_dir, key).operation])
+        return ParityRun(project, by_key.get(key))
+
+    return parity
+
+
+def _permission(context: dg.AssetExecutionContext, run_date: date) -> Permission:
+    """It is configured on `model_outputs`, but the run's first step already needs it."""
+    steps: Any = context.run.run_config.get("ops", {})
+    config = CallsConfig(**steps.get(MODEL_OUTPUTS.name, {}).get("config", {}))
+    overnight = config.scheduled and run_date == clock.today() - timedelta(1)
+    try:
+        reuse = date.fromisoformat(config.reuse) if config.reuse else None
+    except ValueError:
+        raise FlashEvalError(f"`reuse`: '{config.reuse}' is not a date. Write it as YYYY-MM-DD.") from None
+    return Permission(config.backfill or overnight, reuse, calls=is_in_run(context, MODEL_OUTPUTS.name))

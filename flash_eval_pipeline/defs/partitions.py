@@ -1,6 +1,7 @@
 """Parity assets are partitioned by operation and run date."""
 
 from datetime import date
+from pathlib import Path
 
 import dagster as dg
 
@@ -22,6 +23,6 @@ def partition_key(operation: str, run_date: date) -> dg.MultiPartitionKey:
     return dg.MultiPartitionKey({"operation": operation, "run_date": run_date.isoformat()})
 
 
-def partition_of(contract: Contract, key: str) -> Partition:
+def partition_of(output: Path, key: str) -> Partition:
     operation, run_date = key.split("|")
-    return Partition(contract.output_dir, date.fromisoformat(run_date), operation)
+    return Partition(output, date.fromisoformat(run_date), operation)

@@ -9,7 +9,7 @@ from dagster_dbt import DagsterDbtTranslator, DagsterDbtTranslatorSettings, dbt_
 
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
-from flash_eval_pipeline.defs.resources import Project
+from flash_eval_pipeline.defs.resources import ProjectParam
 from flash_eval_pipeline.parity.tables import MODEL_OUTPUTS
 from flash_eval_pipeline.storage.warehouse import PAID_CALLS, rebuilding, row_counts, warehouse_path
 from flash_eval_pipeline.storage.warehouse_dbt import NodeResult, build_marts, manifest_path
@@ -34,7 +34,7 @@ def reports_definitions(contract: Contract) -> dg.Definitions:
     translator = _Translator(DagsterDbtTranslatorSettings(enable_duplicate_source_asset_keys=True))
 
     @dbt_assets(manifest=manifest_path(contract.output_dir), dagster_dbt_translator=translator)
-    def warehouse(context: dg.AssetExecutionContext, project: Project) -> Iterator[Any]:
+    def warehouse(context: dg.AssetExecutionContext, project: ProjectParam) -> Iterator[Any]:
         # The warehouse is replaced whole, so every model is built, whichever were selected. dbt is not run
         # through DbtCliResource, which asks the network for dbt's latest version.
         with project.opened() as current, rebuilding(current.output_dir, PUBLISHED) as staging:

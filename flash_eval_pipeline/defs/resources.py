@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from pathlib import Path
-from typing import Self
+from dataclasses import dataclass
+from functools import cached_property
 
 import dagster as dg
 
@@ -15,30 +15,38 @@ from flash_eval_pipeline.defs.liveness import working_on
 CALLS_POOL = "model_calls"
 
 
-class Project(dg.ConfigurableResource["Project"]):
-    """A contract and its output folder. MongoDB is reached through it too, read-only, over pymongo."""
+@dataclass
+class Project:
+    """A contract and its output folder, for one run or tick. MongoDB is reached through it too, over pymongo."""
 
-    contract_file: str
-    output_dir: str
+    defined: Contract  # as it was when the definitions were made
+    may_have_changed: bool = True  # false for a command, which has just read it
 
-    @classmethod
-    def of(cls, contract: Contract) -> Self:
-        return cls(contract_file=str(contract.file), output_dir=str(contract.output_dir))
-
-    @property
-    def output(self) -> Path:
-        return Path(self.output_dir)
-
-    @contextmanager
-    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Self]:
-        with working_on(self.output, context.run.run_id) if context.run else nullcontext():
-            self.setup_for_execution(context)
-            yield self
+    @cached_property
+    def contract(self) -> Contract:
+        return load_contract(self.defined.file, self.defined.output_dir) if self.may_have_changed else self.defined
 
     @contextmanager
     def opened(self) -> Iterator[Contract]:
-        """The contract as it is now. An error that the user can mend fails the step with its message."""
+        """The contract. An error that the user can mend fails the step with its message."""
         try:
-            yield load_contract(self.contract_file, self.output_dir)
+            yield self.contract
         except FlashEvalError as error:
             raise dg.Failure(str(error), allow_retries=False) from error
+
+
+ProjectParam = dg.ResourceParam[Project]
+
+
+def project_resource(contract: Contract, may_have_changed: bool) -> dg.ResourceDefinition:
+    @dg.resource(description=f"The contract in {contract.file}, with results in {contract.output_dir}.")
+    def project(context: dg.InitResourceContext) -> Iterator[Project]:
+        with working_on(contract.output_dir, context.run.run_id) if context.run else nullcontext():
+            yield Project(contract, may_have_changed)
+
+    return project
+
+
+def is_in_run(context: dg.AssetExecutionContext, asset: str) -> bool:
+    """Whether the run materializes an asset of its job, in this step or in another."""
+    return not context.run.asset_selection or dg.AssetKey(asset) in context.run.asset_selection

@@ -7,7 +7,8 @@ import dagster as dg
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.contract.training import Stage
 from flash_eval_pipeline.core.hashing import fingerprint
-from flash_eval_pipeline.defs.resources import Project
+from flash_eval_pipeline.defs.metadata import rounded
+from flash_eval_pipeline.defs.resources import Project, ProjectParam
 from flash_eval_pipeline.pairwise.tables import EVAL_COMPARISONS
 from flash_eval_pipeline.training.export import READABLE_CARD, export_folder
 from flash_eval_pipeline.training.tasks import AdapterManifest
@@ -22,7 +23,7 @@ def training_definitions(contract: Contract) -> dg.Definitions:
     sources = [EVAL_COMPARISONS.name] if contract.surfaces else []
 
     @dg.asset(name=DATA_ASSET, group_name="training", deps=sources, kinds={"json"})
-    def training_data(project: Project) -> dg.MaterializeResult[None]:
+    def training_data(project: ProjectParam) -> dg.MaterializeResult[None]:
         """Feedback and rated comparisons as SFT, DPO and KTO files: masked, and split by user."""
         with project.opened() as current:
             card, files = export_feedback(current)
@@ -32,12 +33,12 @@ def training_definitions(contract: Contract) -> dg.Definitions:
         return dg.MaterializeResult(metadata=shown, data_version=dg.DataVersion(card.data_hash))
 
     @dg.asset(name=MODEL_ASSETS["sft"], group_name="training", deps=[training_data], kinds={"pytorch"})
-    def sft_model(project: Project) -> dg.MaterializeResult[None]:
+    def sft_model(project: ProjectParam) -> dg.MaterializeResult[None]:
         """A LoRA adapter trained on the liked answers, and one for each further data set."""
         return _trained(project, "sft")
 
     @dg.asset(name=MODEL_ASSETS["dpo"], group_name="training", deps=[training_data, sft_model], kinds={"pytorch"})
-    def dpo_model(project: Project) -> dg.MaterializeResult[None]:
+    def dpo_model(project: ProjectParam) -> dg.MaterializeResult[None]:
         """The SFT adapters, trained further on the preference pairs."""
         return _trained(project, "dpo")
 
@@ -64,4 +65,4 @@ def _metadata(manifest: AdapterManifest) -> dict[str, Any]:
         for when in ("before", "after")
     }
     facts = manifest.model_dump(include={"arm", "base", "data_hash", "examples", "left_out", "seed", "steps", "losses"})
-    return facts | heldout | {"last_loss": manifest.losses[-1]}
+    return facts | rounded(heldout | {"last_loss": manifest.losses[-1]})

@@ -3,6 +3,7 @@
 import getpass
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.contract import Contract
@@ -25,31 +26,23 @@ from flash_eval_pipeline.parity.setup import DrawOptions, Setup, prepare
 from flash_eval_pipeline.parity.tables import SAMPLE_SCORES, was_scored
 from flash_eval_pipeline.storage.atomic import exclusive
 
+Checked = TypeVar("Checked")
+
 _CHANGES_SHOWN = 20
 
 
 def admit(
-    contract: Contract,
-    operations: Sequence[str],
-    options: DrawOptions,
-    check: Callable[[Setup], object] = lambda setup: None,
-) -> list[Setup]:
-    """Lock what is new and refuse what has changed. Nothing is written unless every `check` passes."""
+    contract: Contract, operations: Sequence[str], options: DrawOptions, check: Callable[[Setup], Checked]
+) -> list[Checked]:
+    """Lock what is new and refuse what has changed. Nothing is written unless every `check` returns."""
     with exclusive(contract.folder, "contract"):
         lock = read_lock(contract)
-        _refuse(
-            [
-                change
-                for name in operations
-                for change in rule_changes(lock, name, rules_of(contract, name, lock.rules_of(name)))
-            ]
-        )
+        _refuse([change for name in operations for change in rule_changes(lock, name, rules_now(contract, lock, name))])
         setups = [prepare(contract, lock, name, options) for name in operations]
         _refuse([change for setup in setups for change in golden_changes(lock, setup)], options)
-        for setup in setups:
-            check(setup)
+        checked = [check(setup) for setup in setups]
         _store(contract, lock, setups, _lost_lock(contract, lock, setups))
-    return setups
+    return checked
 
 
 def amend(contract: Contract, operations: Sequence[str], options: DrawOptions, reason: str) -> list[str]:
@@ -78,10 +71,15 @@ def freeze_for_review(contract: Contract, operations: Sequence[str], options: Dr
     return setups
 
 
+def rules_now(contract: Contract, lock: Lock, operation: str) -> Rules:
+    """The contract's rules as they stand, in the versions of the method that the lock holds."""
+    return rules_of(contract, operation, lock.rules_of(operation))
+
+
 def locked_rules(contract: Contract, operation: str) -> tuple[Rules, str]:
     """An operation's rules and the hash of its golden set, provided that the contract is as locked."""
     lock = read_lock(contract)
-    rules = rules_of(contract, operation, lock.rules_of(operation))
+    rules = rules_now(contract, lock, operation)
     _refuse(rule_changes(lock, operation, rules))
     locked = lock.operations.get(operation)
     if locked is None or version_of(rules, locked.golden.hash) not in locked.versions:

@@ -25,13 +25,14 @@ class Drift:
     changes: list[str]  # in plain words; none if nothing drifted
 
 
-def drift_of(partition: Partition) -> Drift | None:
+def drift_of(after: Results) -> Drift | None:
     """None for an operation's first run, and for the first on a new golden set."""
+    partition = after.partition
     previous = _run_before(partition)
     if previous is None or _golden_hash(previous) != _golden_hash(partition):
         return None
     inputs_of(previous, DECISION_RECORDS)  # refuses a run whose stages were left at odds
-    before, after = Results(previous), Results(partition)
+    before = Results(previous)
     changes = compare_runs(before.findings, after.findings, before.scores, after.scores)
     if changes and differences(partition.operation, before.rules, after.rules):
         changes.append("The rules were amended between the two runs.")

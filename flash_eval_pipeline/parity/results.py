@@ -2,10 +2,11 @@
 
 import heapq
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.hashing import short
@@ -23,7 +24,10 @@ from flash_eval_pipeline.parity.tables import (
     Score,
 )
 from flash_eval_pipeline.parity.verdict.findings import Finding
-from flash_eval_pipeline.storage.tables import Table
+from flash_eval_pipeline.storage.tables import Stored, Table
+
+Row = TypeVar("Row")
+TablesInHand = dict[Path, Stored[Any]]  # what one run has written, or has read and checked
 
 WORST = 10
 
@@ -42,22 +46,30 @@ class Results:
     """Each table is read when it is first needed, so that a summary costs little."""
 
     partition: Partition
+    in_hand: TablesInHand = field(default_factory=dict, compare=False, repr=False)
+
+    def read(self, table: Table[Row]) -> Stored[Row]:
+        """From the file, unless the run has those very rows in hand."""
+        path = self.partition.path(table)
+        if path not in self.in_hand or self.in_hand[path].hash != self.partition.header(table).hash:
+            self.in_hand[path] = self.partition.read(table)
+        return self.in_hand[path]
 
     @cached_property
     def golden(self) -> GoldenSet:
-        return from_stored(self.partition.read(GOLDEN_SET))
+        return from_stored(self.read(GOLDEN_SET))
 
     @cached_property
     def outputs(self) -> list[Output]:
-        return self.partition.read(MODEL_OUTPUTS).rows
+        return self.read(MODEL_OUTPUTS).rows
 
     @cached_property
     def scores(self) -> list[Score]:
-        return self.partition.read(SAMPLE_SCORES).rows
+        return self.read(SAMPLE_SCORES).rows
 
     @cached_property
     def findings(self) -> list[Finding]:
-        return [Finding.model_validate_json(row.finding) for row in self.partition.read(OPERATION_GATES).rows]
+        return [Finding.model_validate_json(row.finding) for row in self.read(OPERATION_GATES).rows]
 
     @cached_property
     def rules(self) -> Rules:

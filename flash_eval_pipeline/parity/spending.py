@@ -17,6 +17,7 @@ from flash_eval_pipeline.parity.tables import MODEL_OUTPUTS, Partition
 class Permission:
     backfill: bool = False  # paid calls for a past date are meant
     reuse: date | None = None  # make no calls: take this date's answers
+    calls: bool = True  # false for a run that stops at the golden set
 
 
 def scope_of(partition: Partition, reuse: date | None = None) -> Scope:
@@ -49,7 +50,7 @@ def check_calls(contract: Contract, partition: Partition, calls: list[Call], per
 
 def mark_started(partition: Partition, permission: Permission) -> None:
     """Only a run that pays on its own date may go on after midnight."""
-    if partition.run_date == clock.today() and not permission.reuse:
+    if partition.run_date == clock.today() and permission.calls and not permission.reuse:
         _marker(partition).parent.mkdir(parents=True, exist_ok=True)
         _marker(partition).touch()
 

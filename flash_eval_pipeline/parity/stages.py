@@ -1,6 +1,7 @@
 """The five stages of a parity run. Each checks that its inputs are current, then stores one table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar
 
 from flash_eval_pipeline.core import clock
@@ -8,19 +9,19 @@ from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.llm.engine import answer_calls
 from flash_eval_pipeline.llm.pricing import price_schedule
-from flash_eval_pipeline.parity.amendments import admit, locked_rules, note_attempts
+from flash_eval_pipeline.parity.amendments import locked_rules, note_attempts
+from flash_eval_pipeline.parity.drift import Drift, drift_of
 from flash_eval_pipeline.parity.gate_rows import gate_rows
 from flash_eval_pipeline.parity.golden.frozen import file_name, meta_of
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, Sample
 from flash_eval_pipeline.parity.lock_file import changes
 from flash_eval_pipeline.parity.outputs import output_rows, score_rows
-from flash_eval_pipeline.parity.prompts import build_calls
+from flash_eval_pipeline.parity.plan import RunPlan, plan_runs
 from flash_eval_pipeline.parity.records.details import compile_details, decision_rows
-from flash_eval_pipeline.parity.records.documents import render_record
-from flash_eval_pipeline.parity.results import Results, inputs_of
+from flash_eval_pipeline.parity.records.documents import render_record, write_reports
+from flash_eval_pipeline.parity.results import Results, TablesInHand, inputs_of
 from flash_eval_pipeline.parity.rules import Rules
-from flash_eval_pipeline.parity.setup import DrawOptions
-from flash_eval_pipeline.parity.spending import Permission, check_calls, mark_finished, mark_started, scope_of
+from flash_eval_pipeline.parity.spending import Permission, mark_finished, scope_of
 from flash_eval_pipeline.parity.tables import (
     DECISION_RECORDS,
     MODEL_OUTPUTS,
@@ -41,58 +42,63 @@ from flash_eval_pipeline.storage.tables import Stored, Table
 Row = TypeVar("Row")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Stages:
+    """One run of one partition. Its stages share the plan and hand on their rows; a stage run alone reads them."""
+
     contract: Contract
     partition: Partition
+    permission: Permission = field(default_factory=Permission)
     run_id: str | None = None
+    plan: RunPlan | None = None  # made by the first stage that needs it, unless a command has done so
+    in_hand: TablesInHand = field(default_factory=dict)
+
+    @property
+    def results(self) -> Results:
+        return Results(self.partition, self.in_hand)
 
     def golden_set(self) -> Stored[Sample]:
         """Pin the locked set, which the first run draws and locks."""
-        operation = self.partition.operation
-        (setup,) = admit(self.contract, [operation], DrawOptions(self.partition.run_date), lambda ready: ready.calls)
-        meta = meta_of(setup.golden) | {"file": file_name(operation, setup.golden)}
-        return self._store(GOLDEN_SET, setup.golden.samples, meta)
+        golden = self._planned().golden
+        meta = meta_of(golden) | {"file": file_name(self.partition.operation, golden)}
+        return self._store(GOLDEN_SET, golden.samples, meta)
 
-    def model_outputs(self, permission: Permission) -> Stored[Output]:
+    def model_outputs(self) -> Stored[Output]:
         contract, partition = self.contract, self.partition
         rules, inputs = self._current(MODEL_OUTPUTS)
-        golden = Results(partition).golden
-        calls = build_calls(partition.operation, rules, golden.samples)
-        check_calls(contract, partition, calls, permission)
+        plan = self._planned()
         prices = {key: price_schedule(contract.models[key], partition.run_date) for key in rules.models}
-        scope = scope_of(partition, permission.reuse)
-        note_attempts(contract, partition.operation, rules, golden.hash)
-        mark_started(partition, permission)
-        replies = answer_calls(contract, scope, calls, stored_only=permission.reuse is not None)
+        scope = scope_of(partition, plan.permission.reuse)
+        note_attempts(contract, partition.operation, rules, plan.golden.hash)
+        replies = answer_calls(contract, scope, plan.calls, stored_only=plan.permission.reuse is not None)
         meta = {
             "inputs": inputs,
             "rules": _rules_behind(MODEL_OUTPUTS, rules),
             "answers_date": scope.name,
             "prices": {key: price and price.model_dump(mode="json") for key, price in prices.items()},
         }
-        return self._store(MODEL_OUTPUTS, output_rows(calls, replies, rules, prices, scope.priced_on), meta)
+        return self._store(MODEL_OUTPUTS, output_rows(plan.calls, replies, rules, prices, scope.priced_on), meta)
 
     def sample_scores(self) -> Stored[Score]:
         rules, inputs = self._current(SAMPLE_SCORES)
-        results = Results(self.partition)
+        results = self.results
         rows = score_rows(results.golden.samples, results.outputs, rules.scoring)
         return self._store(SAMPLE_SCORES, rows, {"inputs": inputs, "rules": _rules_behind(SAMPLE_SCORES, rules)})
 
     def operation_gates(self) -> Stored[GateRow]:
         rules, inputs = self._current(OPERATION_GATES)
-        results = Results(self.partition)
+        results = self.results
         findings = assess(
             results.golden, results.outputs, results.scores, rules, results.prices, self.partition.run_date
         )
-        meta = {"inputs": inputs, "rules": rules.model_dump(mode="json", exclude_defaults=True)}
+        meta = {"inputs": inputs, "rules": _rules_behind(OPERATION_GATES, rules)}
         return self._store(OPERATION_GATES, gate_rows(self.partition, findings, rules, meta), meta)
 
     def decision_records(self) -> Stored[DecisionRow]:
         """A view of stored results, so it can be written again after labels, approvals or amendments."""
         partition = self.partition
         with exclusive(partition.output, f"records-{partition.run_date}"):
-            inputs, results = inputs_of(partition, DECISION_RECORDS), Results(partition)
+            inputs, results = inputs_of(partition, DECISION_RECORDS), self.results
             note_tries(self.contract, results)
             details = compile_details(self.contract, results)
             markdown = render_record(results, details)
@@ -102,15 +108,42 @@ class Stages:
             for renumbered in set(record.parent.glob(f"MSD-???-{partition.operation}.md")) - {record}:
                 renumbered.unlink()
             stored = self._store(DECISION_RECORDS, decision_rows(results.findings, details), meta)
-        awaits_answers = any(each.decision is None and each.tally.unanswered for each in results.findings)
         # One more try after midnight; beyond that, a lasting fault must not keep every run a day behind.
-        if not awaits_answers or partition.run_date < clock.today():
+        if not self.awaits_answers() or partition.run_date < clock.today():
             mark_finished(partition)
         return stored
 
+    def write_reports(self) -> None:
+        """The reports over all operations of this run date."""
+        write_reports(self.partition.output, self.partition.run_date)
+
+    def awaits_answers(self) -> bool:
+        """Whether unanswered calls have left a decision open."""
+        return any(each.decision is None and each.tally.unanswered for each in self.results.findings)
+
+    @cached_property
+    def drift(self) -> Drift | FlashEvalError | None:
+        """Once the gates are stored. A fault in the run before is returned, since it must not fail this one."""
+        try:
+            return drift_of(self.results)
+        except FlashEvalError as error:
+            return error
+
+    def require_current(self) -> None:
+        """Refuse stored results that do not follow the contract as it stands."""
+        self._current(DECISION_RECORDS)
+
+    def _planned(self) -> RunPlan:
+        if self.plan is None:
+            (self.plan,) = plan_runs(
+                self.contract, [self.partition.operation], self.partition.run_date, self.permission
+            )
+        return self.plan
+
     def _current(self, table: Table[Any]) -> tuple[Rules, dict[str, str]]:
         """The locked rules and the hashes of the stages before `table`, which must have followed those rules."""
-        rules, golden_hash = locked_rules(self.contract, self.partition.operation)
+        planned = self.plan and (self.plan.rules, self.plan.golden.hash)
+        rules, golden_hash = planned or locked_rules(self.contract, self.partition.operation)
         inputs = inputs_of(self.partition, table)
         for stage in STAGES[: STAGES.index(table)]:
             meta = self.partition.header(stage).meta
@@ -126,9 +159,10 @@ class Stages:
 
     def _store(self, table: Table[Row], rows: list[Row], meta: dict[str, Any]) -> Stored[Row]:
         header = table.write(self.partition.output, self.partition.keys, rows, meta, self.run_id)
-        return Stored(**vars(header), rows=rows)
+        stored = self.in_hand[self.partition.path(table)] = Stored(**vars(header), rows=rows)
+        return stored
 
 
 def _rules_behind(table: Table[Any], rules: Rules) -> dict[str, Any]:
     parts = {"scoring"} if table is SAMPLE_SCORES else {"baseline", "baseline_reruns", "challengers", "models"}
-    return rules.model_dump(mode="json", include=parts, exclude_defaults=True)
+    return rules.model_dump(mode="json", include=None if table is OPERATION_GATES else parts, exclude_defaults=True)

@@ -14,10 +14,9 @@ from flash_eval_pipeline.core.errors import FlashEvalError, suggest
 from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.llm.engine import Scope, answer_calls, check_ready
 from flash_eval_pipeline.llm.pricing import price_schedule
-from flash_eval_pipeline.parity.amendments import unamended
+from flash_eval_pipeline.parity.amendments import rules_now, unamended
 from flash_eval_pipeline.parity.lock_file import read_lock
 from flash_eval_pipeline.parity.prompts import prompt_fields
-from flash_eval_pipeline.parity.rules import rules_of
 from flash_eval_pipeline.parity.setup import DrawOptions, Setup, prepare
 from flash_eval_pipeline.parity.slices import slice_members
 from flash_eval_pipeline.parity.verdict import warnings
@@ -59,7 +58,8 @@ def _caught(subject: str, remarks: Iterator[Remark]) -> Iterator[Remark]:
 
 
 def _operation(contract: Contract, name: str, golden: Path | None) -> Iterator[Remark]:
-    lock, rules = read_lock(contract), rules_of(contract, name)
+    lock = read_lock(contract)
+    rules = rules_now(contract, lock, name)
     prompt_fields(name, rules)
     if any(model.prompt in _starter_prompts() for model in rules.models.values()):
         yield Remark("warning", name, "It still uses a starter prompt. Replace that with production's own.")

@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 
 from flash_eval_pipeline.core.contract import Contract
-from flash_eval_pipeline.parity.tables import Partition
+from flash_eval_pipeline.parity.results import Results
 
 
-def trace_parity(contract: Contract, partition: Partition) -> None:
+def trace_parity(contract: Contract, results: Results) -> None:
     if contract.langfuse:
         from flash_eval_pipeline.llm.tracing.sender import send_new
         from flash_eval_pipeline.workflows.tracing_items import of_parity
 
-        send_new(contract, f"operation={partition.operation}", of_parity(contract, partition))
+        send_new(contract, f"operation={results.partition.operation}", of_parity(contract, results))
 
 
 def trace_experiment(contract: Contract, experiment: str) -> None:

@@ -12,7 +12,7 @@ from flash_eval_pipeline.llm.tracing import live
 from flash_eval_pipeline.llm.tracing.items import Generation, Item, TraceScore
 from flash_eval_pipeline.pairwise import tables as pairwise
 from flash_eval_pipeline.parity.results import Results
-from flash_eval_pipeline.parity.tables import Output, Partition
+from flash_eval_pipeline.parity.tables import Output
 from flash_eval_pipeline.storage.interactions import read_interactions
 from flash_eval_pipeline.storage.langfuse import OFFLINE_ENVIRONMENT
 
@@ -20,9 +20,9 @@ _STILL_WITH_ITS_GATEWAY = timedelta(minutes=5)
 _POINTS = {"a": (1.0, 0.0), "b": (0.0, 1.0), "tie": (0.5, 0.5)}
 
 
-def of_parity(contract: Contract, partition: Partition) -> Iterator[Item]:
+def of_parity(contract: Contract, results: Results) -> Iterator[Item]:
     """An answer that a later date reuses keeps its trace, so its cost is counted once; each date adds scores."""
-    results, operation = Results(partition), partition.operation
+    partition, operation = results.partition, results.partition.operation
     texts = {sample.input_id: sample.input_text for sample in results.golden.samples}
     for output, score in zip(results.outputs, results.scores, strict=True):
         if output.output is None:

@@ -5,7 +5,6 @@ import yaml
 
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.errors import FlashEvalError
-from flash_eval_pipeline.parity.spending import Permission
 from flash_eval_pipeline.parity.stages import Stages
 from flash_eval_pipeline.parity.tables import Partition
 from flash_eval_pipeline_tests.support.model_server import ModelServer
@@ -94,7 +93,7 @@ def test_an_amendment_rescores_with_no_calls_and_shows_in_every_later_record(tmp
     assert project.cli("run", "--json").result["unusable"] == 6
     edit(project, "operations.sentiment.synonyms", {"bullish": "positive"})
     stages = Stages(project.contract, Partition(tmp_path / "data", clock.today(), "sentiment"))
-    for step in (stages.golden_set, lambda: stages.model_outputs(Permission()), stages.sample_scores):
+    for step in (stages.golden_set, stages.model_outputs, stages.sample_scores):
         with pytest.raises(FlashEvalError, match="differ from contract"):  # as from the UI
             step()
     project.cli("lock", "--amend", "Production reads bullish as positive")

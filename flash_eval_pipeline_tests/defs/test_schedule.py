@@ -96,7 +96,7 @@ def test_a_scheduled_run_that_starts_days_late_pays_for_nothing(history):
     with at("2026-03-07T12:00"):
         (request,) = requests_of(history.definitions, date(2026, 3, 5))
         run = execute(history.definitions, history.instance, request)
-    assert "in the past" in run.failure_data_for_node("model_outputs").user_failure_data.description
+    assert "in the past" in run.failure_data_for_node("golden_set").user_failure_data.description
     assert history.server.requests == []
 
 

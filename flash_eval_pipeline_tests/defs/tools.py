@@ -12,9 +12,8 @@ from unittest import mock
 import dagster as dg
 
 from flash_eval_pipeline.core import clock
-from flash_eval_pipeline.defs.assembly import assemble
 from flash_eval_pipeline.defs.instance import open_instance
-from flash_eval_pipeline.defs.launch import launch
+from flash_eval_pipeline.defs.launch import assemble, launch
 from flash_eval_pipeline.defs.parity import PARITY_JOB, parity_definitions
 from flash_eval_pipeline.defs.partitions import partition_key
 from flash_eval_pipeline.defs.resources import Project
@@ -63,9 +62,7 @@ def at(moment):
 
 
 def tick(sensor, contract, instance, cursor=None):
-    with dg.build_sensor_context(
-        instance=instance, cursor=cursor, resources={"project": Project.of(contract)}
-    ) as context:
+    with dg.build_sensor_context(instance=instance, cursor=cursor, resources={"project": Project(contract)}) as context:
         return sensor.evaluate_tick(context)
 
 

@@ -13,6 +13,7 @@ from flash_eval_pipeline.core.interactions import Interaction
 from flash_eval_pipeline.llm.tracing import sender
 from flash_eval_pipeline.llm.tracing.live import generation_of, scores_of
 from flash_eval_pipeline.pairwise import tables as pairwise
+from flash_eval_pipeline.parity.results import Results
 from flash_eval_pipeline.parity.tables import stored_partitions
 from flash_eval_pipeline.serve.recorder import Recorder
 from flash_eval_pipeline.workflows.tracing import trace_experiment, trace_parity, trace_traffic
@@ -165,7 +166,7 @@ def test_a_run_sends_each_call_once_however_it_is_interrupted(tmp_path, langfuse
     langfuse.spans_accepted = 20
     assert project.cli("run").status == 0
     (partition,) = stored_partitions(tmp_path / "data")
-    trace_parity(project.contract, partition)
+    trace_parity(project.contract, Results(partition))
     assert len(langfuse.spans) == 20
     assert sum("Langfuse" in message for message in caplog.messages) == 1
 

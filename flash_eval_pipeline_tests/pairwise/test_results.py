@@ -9,9 +9,8 @@ import duckdb
 import pytest
 
 from flash_eval_pipeline.core.errors import FlashEvalError
-from flash_eval_pipeline.defs.assembly import assemble
 from flash_eval_pipeline.defs.instance import open_instance
-from flash_eval_pipeline.defs.launch import launch
+from flash_eval_pipeline.defs.launch import assemble, launch
 from flash_eval_pipeline.defs.pairwise import EXPERIMENT_PARTITIONS, PAIRWISE_JOB, pairwise_definitions
 from flash_eval_pipeline.pairwise.report import Files
 from flash_eval_pipeline.pairwise.requests import ExperimentRequest, resolve

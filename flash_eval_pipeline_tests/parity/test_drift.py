@@ -6,7 +6,6 @@ from scipy.stats import binomtest
 from flash_eval_pipeline.parity.amendments import amend
 from flash_eval_pipeline.parity.drift import drift_of
 from flash_eval_pipeline.parity.setup import DrawOptions
-from flash_eval_pipeline.parity.spending import Permission
 from flash_eval_pipeline.parity.stages import Stages
 from flash_eval_pipeline.parity.tables import Partition
 from flash_eval_pipeline_tests.support.project import label_project
@@ -23,10 +22,10 @@ def run(project, day, wrong=(), missing=(), **figures):
     project.write_rows("cheap.jsonl", rows)
     stages = Stages(project.contract, Partition(project.contract.output_dir, date(2026, 3, day), "sentiment"))
     stages.golden_set()
-    stages.model_outputs(Permission())
+    stages.model_outputs()
     stages.sample_scores()
     stages.operation_gates()
-    return drift_of(stages.partition)
+    return drift_of(stages.results)
 
 
 @pytest.fixture

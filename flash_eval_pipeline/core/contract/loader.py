@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from dotenv import load_dotenv
 from pydantic import ValidationError
 
 from flash_eval_pipeline.core.contract.document import Contract
+from flash_eval_pipeline.core.contract.env_file import load_env_file
 from flash_eval_pipeline.core.contract.problems import at, explain, location_of
 from flash_eval_pipeline.core.contract.sources import Source
 from flash_eval_pipeline.core.contract.yaml_file import Location, YamlFile
@@ -41,10 +41,7 @@ def load_contract(file: str | Path | None = None, output: str | Path | None = No
     if output := output or os.environ.get(OUTPUT_ENV):
         contract = contract.model_copy(update={"output": str(Path(require_local(str(output))).absolute())})
     contract._file = path
-    try:
-        load_dotenv(path.parent / ".env", encoding="utf-8-sig")
-    except (OSError, ValueError):
-        raise FlashEvalError(".env cannot be read. Check its permissions, and save it as UTF-8.") from None
+    load_env_file(path.parent / ".env")
     return contract
 
 
