@@ -144,4 +144,5 @@ def _fetch_again(contract: Contract, operation: str, rules: Rules, ref: GoldenRe
     source, manifest = contract.operation(operation).source, ref.manifest
     if manifest.query.file_hash:
         source = source.overlaid(Source(path=path_drawn_from(contract.folder, manifest.query, source.path)))
-    return extract(contract, operation, source, rules, fields, manifest.frozen_at.date(), json.loads(ref.ids))
+    until, ids = manifest.frozen_at.date(), json.loads(ref.ids)
+    return extract(contract, operation, source, rules, fields, until, ids, manifest.draw_version)

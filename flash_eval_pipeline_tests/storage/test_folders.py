@@ -3,12 +3,17 @@
 import gzip
 import json
 import shutil
+from functools import partial
 
 import pandas as pd
 import pytest
 
+from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.contract.sources import Source
 from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.parity import setup
+from flash_eval_pipeline.parity.lock_file import read_lock
+from flash_eval_pipeline.parity.setup import DrawOptions, prepare
 from flash_eval_pipeline.storage.files import Row, file_hash, read_rows
 from flash_eval_pipeline.storage.files.encoded import decoded
 from flash_eval_pipeline.storage.sources import read_log, source_hash
@@ -125,15 +130,28 @@ def test_text_that_was_encoded_twice_is_told_from_a_quotation(stored, meant):
     assert [row.text("call.text") for row in decoded(rows, ["call.text"])] == meant
 
 
+def prepared(project):
+    return prepare(project.contract, read_lock(project.contract), "sentiment", DrawOptions(clock.today()))
+
+
+@pytest.mark.parametrize(("version", "text"), [(1, '"Caf\\u00e9"'), (2, "Café")])
+def test_a_lost_set_is_read_again_as_it_was_first_read(tmp_path, monkeypatch, version, text):
+    project = label_project(tmp_path)
+    project.write("golden.jsonl", project.read("golden.jsonl").replace('"story 0"', json.dumps(json.dumps("Café"))))
+    with monkeypatch.context() as patch:
+        patch.setattr(setup, "extract", partial(setup.extract, draw_version=version))
+        assert project.cli("lock").status == 0
+    shutil.rmtree(tmp_path / "golden")
+    assert prepared(project).golden.samples[0].input_text == text
+
+
 def check_changes_and_fetching_again(project, path, add_file):
     project.configure(source={"path": path})
     assert project.cli("lock").status == 0
     add_file()
     shutil.rmtree(project.folder / "golden")
-    ran = project.cli("plan")
-    assert ran.status == 0 and "has changed since the golden set was frozen" in " ".join(
-        (ran.stdout + ran.stderr).split()
-    )
+    again = prepared(project)
+    assert len(again.golden.samples) == 60 and "has changed since the golden set was frozen" in again.warnings[-1]
 
 
 @pytest.mark.parametrize("pattern", ["", "/*.gz"])

@@ -4,9 +4,13 @@ from datetime import date
 import pytest
 
 from flash_eval_pipeline import FlashEvalError
+from flash_eval_pipeline.core import clock
+from flash_eval_pipeline.core.calls import Usage
 from flash_eval_pipeline.core.contract.sources import Source
+from flash_eval_pipeline.core.interactions import Interaction
 from flash_eval_pipeline.pairwise.inputs import latest_inputs
 from flash_eval_pipeline.parity.golden.frozen import latest_draft
+from flash_eval_pipeline.storage.interactions.log import calls_log
 from flash_eval_pipeline.storage.sources import read_source
 from flash_eval_pipeline_tests.support.langfuse_server import LangfuseServer
 from flash_eval_pipeline_tests.support.traffic import import_rows, live_project, row
@@ -45,6 +49,17 @@ def test_a_golden_set_takes_the_baselines_answers_and_all_the_volume(tmp_path):
     assert {each.input_id for each in golden.samples} == {f"t{n}" for n in range(20, 80)}
     assert all(each.input_text == f"prompt {each.input_id}" for each in golden.samples)
     assert golden.manifest.daily_volume == 40
+
+
+def test_traffic_gives_its_cached_tokens_unasked(tmp_path):
+    project = parity_project(tmp_path, {"traffic": True})
+    call = {"user_id": "u", "surface": "ambient", "model": "old", "output": "positive", "usage": Usage(80, 2, 1920)}
+    for n in range(50):
+        asked = ({"role": "user", "content": f"story {n}"},)
+        calls_log(tmp_path / "data").append(Interaction(trace_id=f"t{n}", time=clock.now(), messages=asked, **call))
+    assert project.cli("freeze").status == 0
+    sample = latest_draft(project.contract, "ambient").samples[0]
+    assert (sample.input_tokens, sample.cache_read_tokens, sample.output_tokens) == (80, 1920, 2)
 
 
 def test_traffic_is_narrowed_by_window_filter_and_ids(tmp_path):

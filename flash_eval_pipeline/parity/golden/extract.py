@@ -16,6 +16,7 @@ from flash_eval_pipeline.parity.golden.samples import DRAW_VERSION, GoldenSet, M
 from flash_eval_pipeline.parity.golden.strata import draw
 from flash_eval_pipeline.parity.rules import Rules
 from flash_eval_pipeline.scorers.scorer import Scorer
+from flash_eval_pipeline.storage.files.encoded import decoded
 from flash_eval_pipeline.storage.sources import SourceQuery, read_source
 
 _PROFILE = ["number", "label", "length", "articles", "items"]
@@ -30,15 +31,18 @@ def extract(
     fields: Collection[str],
     until: date,
     ids: Collection[str] | None = None,
+    draw_version: int = DRAW_VERSION,
 ) -> GoldenSet:
-    """Draw a golden set, or fetch the one with these `ids` again. Nothing is written."""
+    """Draw a golden set, or fetch the one with these `ids` again as its version read it. Nothing is written."""
     # A default that the contract merely spells out does not make an optional field required.
     names = FieldMap(**source.fields.model_dump(exclude_defaults=True))
+    if draw_version > 1 and (source.traffic or source.langfuse) and not names.usage:
+        names = names.model_copy(update={"usage": "usage"})
     source = source.model_copy(update={"fields": names})
     columns = [names.id, names.text, names.baseline]
     extraction = read_source(contract, source, until=until, operation=operation, columns=columns, ids=ids)
     with closing(Pool(source, Scorer(rules.scoring), sorted(fields))) as pool:
-        pool.fill(extraction.rows)
+        pool.fill(decoded(extraction.rows, [names.text, names.baseline]) if draw_version > 1 else extraction.rows)
         profile = _profile(pool)
         left_out = pool.left_out + extraction.skipped
         if profile.empty:
@@ -57,7 +61,7 @@ def extract(
         left_out=dict(sorted(left_out.items())),
         strata=drawn.strata,
         daily_volume=source_rows / source.window_days if source.window_days else None,
-        draw_version=DRAW_VERSION,
+        draw_version=draw_version,
         uncovered_rows=source_rows - len(profile) - pool.left_out[ANOTHER_MODEL],
         unmapped_cache_field=pool.unmapped_cache_field,
     )
