@@ -99,7 +99,8 @@ def suggest(
     import csv
     import sys
 
-    from flash_eval_pipeline.parity.aliases import suggest_aliases
+    from flash_eval_pipeline.core.contract.scoring import scorer_entry
+    from flash_eval_pipeline.parity.alias_suggestions import suggest_aliases
     from flash_eval_pipeline.parity.amendments import freeze_for_review
     from flash_eval_pipeline.parity.golden.profile import stored_reading
     from flash_eval_pipeline.parity.setup import DrawOptions
@@ -107,7 +108,8 @@ def suggest(
     from flash_eval_pipeline.workflows.choices import chosen_operations
 
     contract = open_contract(contract_file)
-    names = [name for name in chosen_operations(contract, operations) if contract.operations[name].scorer == "entities"]
+    chosen = chosen_operations(contract, operations)
+    names = [name for name in chosen if "aliases" in scorer_entry(contract.operations[name].scorer).options]
     if not names:
         raise FlashEvalError("Aliases apply to operations with `scorer: entities`, and there is none.")
     found = []

@@ -16,9 +16,9 @@ class Record(BaseModel):
     )
 
 
-def added(default: T) -> T:
+def added(default: T, description: str | None = None) -> T:
     """A field that a stored record gained later. It is not written while it has its default, so no old hash moves."""
-    return Field(default, exclude_if=lambda value: value == default)
+    return Field(default, description=description, exclude_if=lambda value: value == default)
 
 
 def exact(number: float) -> Fraction:

@@ -15,8 +15,8 @@ from flash_eval_pipeline.llm.engine import ModelPlan, Scope, answer_calls, check
 from flash_eval_pipeline.llm.estimates import likely_usage
 from flash_eval_pipeline.llm.pricing import price_schedule
 from flash_eval_pipeline.pairwise.design import Design, Frozen, Pair
-from flash_eval_pipeline.pairwise.judge import question, read_verdict
 from flash_eval_pipeline.pairwise.tables import ORDERS, ArmAnswer, JudgeCall, Order
+from flash_eval_pipeline.scorers.judge import question, read_verdict
 
 _ONE_TOKEN = "word"
 
@@ -99,7 +99,10 @@ class Caller:
 
     def _judge_call(self, showing: Showing, attempt: int) -> Call:
         first, second = (answer.text or "" for answer in _as_shown(*showing))
-        asked = Request.plain(question(showing[0].input, first, second, retry=attempt > 0), self._design.judge.settings)
+        asked = Request.plain(
+            question(showing[0].input.prompt, showing[0].input.context, first, second, retry=attempt > 0),
+            self._design.judge.settings,
+        )
         return Call(self._design.judge.key, judge_call_id(*showing), asked, attempt)
 
     def _expected_judge_calls(self) -> list[Call]:

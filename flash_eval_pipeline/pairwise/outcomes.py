@@ -6,8 +6,8 @@ from itertools import takewhile
 from statistics import mean
 
 from flash_eval_pipeline.core.calls import Response
+from flash_eval_pipeline.core.errors import Unreadable
 from flash_eval_pipeline.pairwise.design import Design, Pair
-from flash_eval_pipeline.pairwise.judge import Verdict, read_verdict
 from flash_eval_pipeline.pairwise.ratings import Votes, in_random_order
 from flash_eval_pipeline.pairwise.stats.votes import majority
 from flash_eval_pipeline.pairwise.tables import (
@@ -18,8 +18,8 @@ from flash_eval_pipeline.pairwise.tables import (
     Order,
     Outcome,
     PairOutcome,
-    Preference,
 )
+from flash_eval_pipeline.scorers.judge import Preference, Verdict, read_verdict
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,11 @@ def _outcome(pair: Pair, last: dict[tuple[str, Order], JudgeCall]) -> Outcome:
 
 
 def _verdict(call: JudgeCall, design: Design) -> Verdict:
-    verdict = read_verdict(Response(call.output or ""), design.rubric)
+    reply = Response(call.output or "")
+    try:
+        verdict = read_verdict(reply, design.rubric)
+    except Unreadable:  # it was readable when it was stored
+        verdict = read_verdict(reply, design.rubric, version=1)
     return verdict if call.shown_order == "ab" else verdict.swapped()
 
 

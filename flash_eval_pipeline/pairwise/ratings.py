@@ -12,8 +12,7 @@ from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.record import Record
 from flash_eval_pipeline.pairwise.design import Frozen, Pair
-from flash_eval_pipeline.pairwise.judge import other_side
-from flash_eval_pipeline.pairwise.tables import Preference
+from flash_eval_pipeline.scorers.judge import Preference, other_side
 from flash_eval_pipeline.storage.files import read_rows
 from flash_eval_pipeline.storage.ledger import Ledger
 from flash_eval_pipeline.storage.sheets import write_sheet

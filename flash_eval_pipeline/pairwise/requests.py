@@ -14,11 +14,11 @@ from flash_eval_pipeline.core.contract.sources import Source
 from flash_eval_pipeline.core.contract.surfaces import Judge, Surface
 from flash_eval_pipeline.core.errors import FlashEvalError, suggest
 from flash_eval_pipeline.llm.weights import adapter_version
-from flash_eval_pipeline.pairwise import judge
 from flash_eval_pipeline.pairwise.design import Design, Frozen, Player
 from flash_eval_pipeline.pairwise.inputs import latest_inputs
 from flash_eval_pipeline.pairwise.tables import EXPERIMENT_INPUTS, ExperimentPartition, Input, stored_experiments
 from flash_eval_pipeline.reporting.formats import count
+from flash_eval_pipeline.scorers import judge
 
 MAX_MODELS = 12
 

@@ -12,7 +12,8 @@ from flash_eval_pipeline.pairwise.outcomes import Settled, last_attempts
 from flash_eval_pipeline.pairwise.stats.ranking import bradley_terry
 from flash_eval_pipeline.pairwise.stats.votes import Agreement, agreement
 from flash_eval_pipeline.pairwise.stats.win_rates import Rate, human_corrected, length_adjusted, win_rate
-from flash_eval_pipeline.pairwise.tables import ArmAnswer, JudgeCall, ModelReply, Preference
+from flash_eval_pipeline.pairwise.tables import ArmAnswer, JudgeCall, ModelReply
+from flash_eval_pipeline.scorers.judge import Preference
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from flash_eval_pipeline.core.calls import Message, Stop, Usage
+from flash_eval_pipeline.scorers.judge import Preference
 from flash_eval_pipeline.storage.tables import Published, Stored, Table
 
 Row = TypeVar("Row")
-Preference = Literal["a", "b", "tie"]
 Order = Literal["ab", "ba"]
 Outcome = Literal["judged", "judge_failure", "awaiting_judge", "no_answer"]
 

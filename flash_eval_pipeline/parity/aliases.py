@@ -1,69 +1,56 @@
-"""The alias table: reading it, and finding candidates for it."""
+"""Reading the alias table."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from itertools import combinations
+from collections.abc import Mapping
 from pathlib import Path
 
 from flash_eval_pipeline.core.errors import FlashEvalError
-from flash_eval_pipeline.scorers.entities import look_alike
-from flash_eval_pipeline.scorers.text import normalise
+from flash_eval_pipeline.scorers.readers.version_1 import conventions_of
+from flash_eval_pipeline.scorers.rules import LATEST
 from flash_eval_pipeline.storage.files import read_rows
 
-_NAMES_SCANNED = 600
+_PROBLEMS_SHOWN = 200
 
 
-def read_aliases(path: Path) -> dict[str, str]:
-    """Normalised alias to its final canonical name."""
+def read_aliases(path: Path, version: int = LATEST) -> dict[str, str]:
+    """Normalised alias to its final canonical name. Every faulty row is reported at once."""
+    normalise = conventions_of(version).normalise
     direct: dict[str, str] = {}
     places: dict[str, str] = {}
+    problems = []
     for row in read_rows(path, columns=["alias", "canonical"]):
         alias, canonical = (normalise(row.text(field) or "") for field in ("alias", "canonical"))
         if not (alias and canonical):
-            empty = "canonical" if alias else "alias"
-            raise FlashEvalError(f"{row.where}: `{empty}` holds no letter or digit. Fill it or drop the row.")
-        if alias == canonical:
-            continue
-        if direct.setdefault(alias, canonical) != canonical:
-            raise FlashEvalError(
-                f"{row.where}: '{alias}' means '{canonical}' here, but '{direct[alias]}' at {places[alias]}. Keep one."
+            problems.append(
+                f"{row.where}: `{'canonical' if alias else 'alias'}` holds no name. Fill it or drop the row."
             )
-        places.setdefault(alias, row.where)
-    return {alias: _resolve(alias, direct, places[alias]) for alias in sorted(direct)}
-
-
-def _resolve(alias: str, direct: Mapping[str, str], where: str) -> str:
-    chain = [alias]
-    while chain[-1] in direct:
-        chain.append(direct[chain[-1]])
-        if chain[-1] in chain[:-1]:
-            raise FlashEvalError(f"{where}: the aliases form a cycle ({' > '.join(chain)}). Remove one row.")
-    return chain[-1]
-
-
-@dataclass(frozen=True)
-class Suggestion:
-    alias: str
-    canonical: str
-    alias_count: int
-    canonical_count: int
-
-
-def suggest_aliases(names: Iterable[str], known: Mapping[str, str]) -> list[Suggestion]:
-    """Pairs among the commonest names that look like one, and that the table does not join yet."""
-    spellings = Counter(names)
-    counts: Counter[str] = Counter()
-    spelling_of: dict[str, str] = {}
-    for spelling, count in spellings.most_common():
-        counts[normalise(spelling)] += count
-        spelling_of.setdefault(normalise(spelling), spelling)
-    commonest = sorted((name for name, _ in counts.most_common(_NAMES_SCANNED) if name), key=len)
-    found = [
-        Suggestion(spelling_of[short], spelling_of[long], counts[short], counts[long])
-        for short, long in combinations(commonest, 2)
-        if short not in known
-        and known.get(long) != short
-        and (f" {short} " in f" {long} " or look_alike(spelling_of[short], spelling_of[long]))
+        elif alias != canonical:
+            places.setdefault(alias, row.where)
+            if (earlier := direct.setdefault(alias, canonical)) != canonical:
+                problems.append(
+                    f"{row.where}: '{alias}' means '{canonical}' here, but '{earlier}' at {places[alias]}. Keep one."
+                )
+    resolved, cycles = _resolve(direct)
+    problems += [
+        f"{places[each[0]]}: the aliases form a cycle ({' > '.join(each)}). Remove one row." for each in cycles
     ]
-    return sorted(found, key=lambda pair: (-pair.alias_count - pair.canonical_count, pair.alias))
+    if problems:
+        heading = [f"The alias table has {len(problems):,} problems:"] * (len(problems) > 1)
+        more = [f"and {len(problems) - _PROBLEMS_SHOWN:,} more."] * (len(problems) > _PROBLEMS_SHOWN)
+        raise FlashEvalError("\n  ".join([*heading, *problems[:_PROBLEMS_SHOWN], *more]))
+    return dict(sorted(resolved.items()))
+
+
+def _resolve(direct: Mapping[str, str]) -> tuple[dict[str, str], list[list[str]]]:
+    """The end of each alias's chain, and each cycle once."""
+    resolved: dict[str, str] = {}
+    cycles = []
+    for alias in sorted(direct):
+        chain: dict[str, int] = {}
+        name = alias
+        while name in direct and name not in resolved and name not in chain:
+            chain[name] = len(chain)
+            name = direct[name]
+        if name in chain:
+            cycles.append([*list(chain)[chain[name] :], name])
+        resolved |= dict.fromkeys(chain, resolved.get(name, name))
+    return resolved, cycles

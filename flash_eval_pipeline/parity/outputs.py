@@ -19,6 +19,8 @@ from flash_eval_pipeline.scorers.scorer import Scorer
 
 Prices = Mapping[str, PriceSchedule | None]
 
+UNREADABLE = "unreadable: "
+
 _NOTHING = Comparison(Fraction(0))
 
 
@@ -106,7 +108,7 @@ def _score(output: Output, stored: Reading, scorer: Scorer) -> Score:
         try:
             answer = scorer.read_fresh(output.output)
         except Unreadable as unreadable:
-            outcome, reason = "unusable", f"unreadable: {unreadable}"
+            outcome, reason = "unusable", f"{UNREADABLE}{unreadable}"
         else:
             outcome, comparison = "scored", scorer.compare(stored, answer)
     answered = outcome != "unanswered"
@@ -130,4 +132,7 @@ def _score(output: Output, stored: Reading, scorer: Scorer) -> Score:
         matched_answer=comparison.matched_answer,
         missed=comparison.missed,
         extra=comparison.extra,
+        differs_in=[each.name for each in comparison.differences],
+        stored_values=[each.stored for each in comparison.differences],
+        answer_values=[each.answered for each in comparison.differences],
     )

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from flash_eval_pipeline.core.errors import FlashEvalError, Unreadable
-from flash_eval_pipeline.scorers.readers import Reading, read_answer
-from flash_eval_pipeline.scorers.rules import ScoringRules
+from flash_eval_pipeline.scorers.readers import Reading
+from flash_eval_pipeline.scorers.rules import LATEST, ScoringRules
+from flash_eval_pipeline.scorers.scorer import Scorer
 from flash_eval_pipeline.storage.files import Row, read_rows
 from flash_eval_pipeline.storage.files.columns import field_names
 
@@ -108,7 +109,7 @@ def _scorer(rows: Sequence[Row], field: str, hint: str) -> dict[str, Any] | None
 
 def _read(text: str, scorer: str) -> Reading | None:
     try:
-        return read_answer(text, ScoringRules(scorer=scorer, threshold=1))
+        return Scorer(ScoringRules(scorer=scorer, threshold=1, version=LATEST)).read_stored(text)
     except Unreadable:
         return None
 

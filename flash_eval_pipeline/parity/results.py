@@ -24,6 +24,7 @@ from flash_eval_pipeline.parity.tables import (
     Score,
 )
 from flash_eval_pipeline.parity.verdict.findings import Finding
+from flash_eval_pipeline.scorers.scorer import Scorer, scorer_class
 from flash_eval_pipeline.storage.tables import Stored, Table
 
 Row = TypeVar("Row")
@@ -74,6 +75,11 @@ class Results:
     @cached_property
     def rules(self) -> Rules:
         return Rules.model_validate(self.partition.header(OPERATION_GATES).meta["rules"])
+
+    @cached_property
+    def scorer(self) -> type[Scorer]:
+        """The class alone: showing stored results never runs the user's own code."""
+        return scorer_class(self.rules.scoring.scorer)
 
     @cached_property
     def prices(self) -> dict[str, PriceSchedule | None]:

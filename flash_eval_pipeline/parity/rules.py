@@ -5,12 +5,11 @@ from typing import Any
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.contract.models import Model, Price, Settings, address_problem
 from flash_eval_pipeline.core.contract.operations import (
-    DEFAULT_THRESHOLDS,
-    USER_FUNCTION,
     BaselineUsage,
     Gates,
     Operation,
 )
+from flash_eval_pipeline.core.contract.scoring import USER_FUNCTION, ScorerOptions, scorer_entry
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.record import Record, added
@@ -18,6 +17,7 @@ from flash_eval_pipeline.llm.providers import address_of, provider_of
 from flash_eval_pipeline.llm.weights import adapter_version
 from flash_eval_pipeline.parity.aliases import read_aliases
 from flash_eval_pipeline.scorers.rules import LATEST, ScoringRules
+from flash_eval_pipeline.scorers.scorer import scorer_class
 
 DECISION_VERSION = 2
 
@@ -73,7 +73,7 @@ def rules_of(contract: Contract, name: str, locked: Rules | None = None) -> Rule
     baseline, challengers = str(operation.baseline), operation.challengers or []
     rules = Rules(
         source=operation.source.model_dump(mode="json", exclude_defaults=True, exclude={"mongo": {"uri_env"}}),
-        scoring=_scoring_rules(contract, operation, locked.scoring.version if locked else LATEST),
+        scoring=_scoring_rules(contract, operation, locked.scoring if locked else None),
         gates=operation.gates,
         slices=operation.slices,
         daily_volume=operation.daily_volume,
@@ -92,17 +92,16 @@ def rules_of(contract: Contract, name: str, locked: Rules | None = None) -> Rule
     return Rules.model_validate_json(rules.model_dump_json())
 
 
-def _scoring_rules(contract: Contract, operation: Operation, version: int) -> ScoringRules:
+def _scoring_rules(contract: Contract, operation: Operation, locked: ScoringRules | None) -> ScoringRules:
     functions = [name for name in (operation.scorer, operation.reader) if name and USER_FUNCTION.fullmatch(name)]
     files = {name.rsplit(":", 1)[0] for name in functions}
-    default = DEFAULT_THRESHOLDS.get(operation.scorer, 1.0)
+    default, version = scorer_entry(operation.scorer).threshold, locked.version if locked else LATEST
     return ScoringRules(
-        **operation.model_dump(
-            include={"scorer", "reader", "plain_lists", "labels", "synonyms", "neutral_band", "overlap"}
-        ),
+        **operation.model_dump(include={"scorer", "reader", *ScorerOptions.model_fields}),
+        **scorer_class(operation.scorer).derived_rules(operation, locked),
         threshold=default if operation.threshold is None else operation.threshold,
         version=version,
-        aliases=read_aliases(contract.path(operation.aliases)) if operation.aliases else {},
+        aliases=read_aliases(contract.path(operation.aliases), version) if operation.aliases else {},
         code={file: contract.read_text(file) for file in sorted(files)},
     )
 

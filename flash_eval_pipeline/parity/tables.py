@@ -1,6 +1,6 @@
 """The rows of the five parity assets, and the partition that holds them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from flash_eval_pipeline.core.calls import Stop, Usage
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET
+from flash_eval_pipeline.scorers.comparison import Difference
 from flash_eval_pipeline.storage.tables import Header, Published, Stored, Table, read_header
 
 Row = TypeVar("Row")
@@ -71,6 +72,13 @@ class Score:
     matched_answer: Annotated[list[str], "Lists: the answer's item for each of those."]
     missed: Annotated[list[str], "Lists: stored items that the answer lacks."]
     extra: Annotated[list[str], "Lists: the answer's items that match nothing."]
+    differs_in: Annotated[list[str], "The field, tool or tag of each difference."] = field(default_factory=list)
+    stored_values: Annotated[list[str | None], "The stored value at each, if any."] = field(default_factory=list)
+    answer_values: Annotated[list[str | None], "The answer's value at each, if any."] = field(default_factory=list)
+
+    @property
+    def differences(self) -> list[Difference]:
+        return list(map(Difference, self.differs_in, self.stored_values, self.answer_values))
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,6 @@ from flash_eval_pipeline.parity.people.validation import LabelSet
 from flash_eval_pipeline.parity.results import Case, Results
 from flash_eval_pipeline.parity.setup import DrawOptions, locked_golden_set, prepare
 from flash_eval_pipeline.parity.tables import DECISION_RECORDS, Partition, stored_dates, stored_partitions
-from flash_eval_pipeline.scorers.scorer import TAGS_BY_SCORER
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Task:
     @property
     def tags(self) -> Sequence[str]:
         """Those that a person can give. None before a run, or with the user's own scorer."""
-        return TAGS_BY_SCORER.get(self.results.rules.scoring.scorer, ()) if self.results else ()
+        return self.results.scorer.tags if self.results else ()
 
     @cached_property
     def worst(self) -> list[Case]:

@@ -15,10 +15,11 @@ from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.hashing import fingerprint, short
 from flash_eval_pipeline.parity.golden.samples import Sample
 from flash_eval_pipeline.parity.people.signoff import correct_tags, corrections_of
-from flash_eval_pipeline.parity.people.typed import LIST_SCORERS, NONE, answer_of, as_typed, guidance
+from flash_eval_pipeline.parity.people.typed import answer_of, as_typed
 from flash_eval_pipeline.parity.people.validation import STANDINGS
 from flash_eval_pipeline.review.desk import Desk, Task
 from flash_eval_pipeline.review.server import page, read_form
+from flash_eval_pipeline.scorers.lists import NONE
 
 _GONE = "That sample is not part of this review, so nothing was saved. Open the first page again."
 
@@ -100,7 +101,7 @@ class _Pages:
     def _blind(self, task: Task, number: int, typed: str = "", problem: str | None = None) -> Response:
         """The template gets the input alone, never the sample."""
         rules, samples, given = task.labels.rules, task.labels.samples, task.labels.labels()
-        sample = samples[number - 1]
+        sample, scorer = samples[number - 1], task.labels.scorer
         if not problem and sample.input_id in given:
             typed = as_typed(given[sample.input_id].answer, rules)
         return self._page(
@@ -112,9 +113,9 @@ class _Pages:
             text=sample.input_text,
             articles=sample.articles,
             done=[each.input_id in given for each in samples],
-            choices=rules.labels if rules.scorer == "label" else [],
-            nothing=NONE if rules.scorer in LIST_SCORERS else None,
-            guidance=guidance(rules),
+            choices=scorer.choices,
+            nothing=NONE if scorer.holds_items else None,
+            guidance=scorer.guidance,
             typed=typed,
             problem=problem,
         )

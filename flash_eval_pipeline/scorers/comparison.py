@@ -3,6 +3,15 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from fractions import Fraction
+from typing import NamedTuple
+
+
+class Difference(NamedTuple):
+    """One field, tool or tag in which two answers differ, with each side's value, or None where it has none."""
+
+    name: str
+    stored: str | None
+    answered: str | None
 
 
 @dataclass(slots=True)
@@ -16,6 +25,7 @@ class Comparison:
     matched_answer: list[str] = field(default_factory=list)  # pair by pair with the above
     missed: list[str] = field(default_factory=list)
     extra: list[str] = field(default_factory=list)
+    differences: list[Difference] = field(default_factory=list)
 
 
 def f1(matches: int, expected: int, given: int) -> Fraction:

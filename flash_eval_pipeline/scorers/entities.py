@@ -1,36 +1,45 @@
 """The entity scorer and its failure tags."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from difflib import SequenceMatcher
 from itertools import groupby
 
 from flash_eval_pipeline.scorers.comparison import Comparison, compare_lists, pair_up
-from flash_eval_pipeline.scorers.text import STOP_WORDS, distinct, normalise
-
-TAGS = ("boundary_error", "alias_mismatch", "missed_entity", "extra_entity")
+from flash_eval_pipeline.scorers.languages import ENGLISH
+from flash_eval_pipeline.scorers.lists import ListScorer
+from flash_eval_pipeline.scorers.normalising import distinct
+from flash_eval_pipeline.scorers.readers import Reading
 
 _NEAR_SPELLING = 0.8
 _LONGEST_NAME = 80
 _FIGURES = re.compile(r"[\d.]+")
 
 
-def compare_entities(expected: Iterable[str], given: Iterable[str], aliases: Mapping[str, str]) -> Comparison:
-    def canonical(name: str) -> str:
-        return aliases.get(normalised := normalise(name), normalised)
+class EntityScorer(ListScorer):
+    tags = ("boundary_error", "alias_mismatch", "missed_entity", "extra_entity")
+    needs_json = True
 
-    baseline, answer = distinct(expected, canonical), distinct(given, canonical)
-    pairs = {name: name for name in baseline if name in answer}
-    missed = {name: spelling for name, spelling in baseline.items() if name not in pairs}
-    extra = {name: spelling for name, spelling in answer.items() if name not in pairs}
-    return compare_lists(baseline, answer, pairs, _tags(missed, extra))
+    def compare(self, baseline: Reading, answer: Reading) -> Comparison:
+        expected, given = distinct(baseline.items, self._canonical), distinct(answer.items, self._canonical)
+        pairs = {name: name for name in expected if name in given}
+        missed = {name: spelling for name, spelling in expected.items() if name not in pairs}
+        extra = {name: spelling for name, spelling in given.items() if name not in pairs}
+        return compare_lists(expected, given, pairs, _tags(missed, extra, self.conventions.normalise))
+
+    def remedy(self, reason: str) -> str:
+        plain = "If production reads lists that are not JSON, set `plain_lists: true` on the operation."
+        return plain if reason == "no JSON list" else super().remedy(reason)
+
+    def _canonical(self, name: str) -> str:
+        return self.rules.aliases.get(normalised := self.conventions.normalise(name), normalised)
 
 
-def _tags(missed: dict[str, str], extra: dict[str, str]) -> set[str]:
+def _tags(missed: dict[str, str], extra: dict[str, str], normalise: Callable[[str], str]) -> set[str]:
     tags = set()
     explanations: dict[str, Callable[[str, str], bool]] = {
         "boundary_error": lambda one, other: f" {one} " in f" {other} " or f" {other} " in f" {one} ",
-        "alias_mismatch": lambda one, other: look_alike(missed[one], extra[other]),
+        "alias_mismatch": lambda one, other: _look_alike(missed[one], extra[other], normalise),
     }
     for tag, explains in explanations.items():
         for one, other in pair_up(missed, extra, explains).items() if missed and extra else ():
@@ -39,13 +48,13 @@ def _tags(missed: dict[str, str], extra: dict[str, str]) -> set[str]:
     return tags | {tag for tag, left in (("missed_entity", missed), ("extra_entity", extra)) if left}
 
 
-def look_alike(one: str, other: str) -> bool:
+def _look_alike(one: str, other: str, normalise: Callable[[str], str]) -> bool:
     """Whether two spellings seem to be one name: initials, a ticker, a prefix or a near spelling."""
     short_spelling, long_spelling = sorted((one, other), key=lambda name: len(normalise(name)))
     short, long = normalise(short_spelling), normalise(long_spelling)
     if len(short) < 2 or len(long) > _LONGEST_NAME:
         return False
-    if _are_initials(short, long):
+    if are_initials(short, long):
         return True
     if _FIGURES.findall(short) != _FIGURES.findall(long):
         return False
@@ -56,9 +65,9 @@ def look_alike(one: str, other: str) -> bool:
     return SequenceMatcher(None, short, long).ratio() >= _NEAR_SPELLING
 
 
-def _are_initials(short: str, long: str) -> bool:
+def are_initials(short: str, long: str) -> bool:
     words = long.split()
-    return short in ("".join(w[0] for w in words), "".join(w[0] for w in words if w not in STOP_WORDS))
+    return short in ("".join(w[0] for w in words), "".join(w[0] for w in words if w not in ENGLISH))
 
 
 def _is_ticker(short: str, long: str) -> bool:

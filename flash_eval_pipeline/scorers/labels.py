@@ -1,23 +1,147 @@
-"""The label scorer and its failure tags."""
+"""The label scorer, which also reads a sentiment score as a label."""
 
+import math
+import re
+from collections.abc import Iterable
 from fractions import Fraction
+from functools import cached_property
+from typing import Any
 
+from flash_eval_pipeline.core.errors import FlashEvalError, Unreadable
+from flash_eval_pipeline.core.record import exact
+from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.scorers.comparison import Comparison
-from flash_eval_pipeline.scorers.readers import Reading
+from flash_eval_pipeline.scorers.readers import Reading, under_another_key
+from flash_eval_pipeline.scorers.readers.finding_json import FENCE, NOT_JSON, at_path, folded, json_in_prose, paths_in
+from flash_eval_pipeline.scorers.scorer import Scorer
 
-TAGS = ("polarity_flip", "neutral_misclassification", "low_confidence_divergence")
-
+_NUMBER = re.compile(r"[-+]?(?:\d{1,9}(?:\.\d{1,30})?|\.\d{1,30})")
 _DIVERGENCE = Fraction(1, 5)
+_MOST_CONTRADICTED = 0.05
+_NO_LABEL = "not one of the labels"
+_NO_BAND = "a number, and the operation sets no `neutral_band`"
+_REMEDIES = {
+    _NO_LABEL: "List the classes under `labels`, map other words to them with `synonyms`, or ask for the label alone.",
+    _NO_BAND: "Set it to the band that production uses.",
+}
 
 
-def compare_labels(baseline: Reading, answer: Reading) -> Comparison:
-    if baseline.label == answer.label:
-        first, second = baseline.confidence, answer.confidence
-        diverge = first is not None and second is not None and abs(first - second) > _DIVERGENCE
-        return Comparison(Fraction(1), ["low_confidence_divergence"] if diverge else [])
-    both = {str(reading.label).casefold() for reading in (baseline, answer)}
-    if both == {"positive", "negative"}:
-        return Comparison(Fraction(0), ["polarity_flip"])
-    if both in ({"neutral", "positive"}, {"neutral", "negative"}):
-        return Comparison(Fraction(0), ["neutral_misclassification"])
-    return Comparison(Fraction(0))
+class LabelScorer(Scorer):
+    tags = ("polarity_flip", "neutral_misclassification", "low_confidence_divergence")
+
+    def read(self, text: str, value: Any, request: Request | None) -> Reading:
+        if label := self._named(text):
+            return Reading(label=label)
+        if isinstance(value, dict):
+            return self._from_json(value)
+        if value is NOT_JSON and (reading := json_in_prose(text, self._from_json)):
+            return reading
+        fenced = FENCE.fullmatch(text)
+        rest = fenced[1].strip() if fenced else text
+        if caption := self.conventions.caption.match(rest):
+            rest = rest[caption.end() :]
+        cleaned = rest != text
+        if label := self._named(rest):
+            return Reading(label=label, cleaned=cleaned)
+        score = Fraction(bare) if _NUMBER.fullmatch(bare := self.conventions.bare_number(rest)) else _number(value)
+        if score is None:
+            raise Unreadable(_NO_LABEL)
+        return Reading(label=self._banded(score), score=score, cleaned=cleaned)
+
+    def compare(self, baseline: Reading, answer: Reading) -> Comparison:
+        if baseline.label == answer.label:
+            first, second = baseline.confidence, answer.confidence
+            diverge = first is not None and second is not None and abs(first - second) > _DIVERGENCE
+            return Comparison(Fraction(1), ["low_confidence_divergence"] if diverge else [])
+        both = {str(reading.label).casefold() for reading in (baseline, answer)}
+        if both == {"positive", "negative"}:
+            return Comparison(Fraction(0), ["polarity_flip"])
+        if both in ({"neutral", "positive"}, {"neutral", "negative"}):
+            return Comparison(Fraction(0), ["neutral_misclassification"])
+        return Comparison(Fraction(0))
+
+    def review(self, operation: str, stored: Iterable[Reading]) -> list[str]:
+        if (band := self.rules.neutral_band) is None:
+            return []
+        scored = [(reading.score, reading.label) for reading in stored if reading.score is not None]
+        wrong = [score for score, label in scored if self._banded(score) != label]
+        finding = (
+            f"`neutral_band: {band}` contradicts the stored label in {len(wrong):,} of {len(scored):,} stored answers"
+        )
+        remedy = ""
+        if on_edge := sum(abs(score) == exact(band) for score in wrong):
+            verb, change = ("is", "Remove") if self.rules.strict_band else ("is not", "Set")
+            remedy = (
+                f" In {on_edge:,} of them the score is exactly on the boundary, {band} or -{band}, which {verb} "
+                f"neutral here. {change} `strict_band: true` if production's rule differs there."
+            )
+        if len(wrong) > _MOST_CONTRADICTED * len(scored):
+            remedy += f" {_REMEDIES[_NO_BAND]}" * (on_edge < len(wrong))
+            raise FlashEvalError(f"{operation}: {finding}, which is over 5%.{remedy}")
+        return [f"{finding}.{remedy}"] if wrong else []
+
+    def remedy(self, reason: str) -> str:
+        return _REMEDIES.get(reason) or super().remedy(reason)
+
+    @property
+    def choices(self) -> list[str]:
+        return self.rules.labels
+
+    @property
+    def guidance(self) -> str:
+        return f"Write one of: {', '.join(self.rules.labels)}."
+
+    def from_typed(self, text: str) -> str:
+        return str(self.read_stored(text).label)
+
+    def edge_cases(self, stored_words: frozenset[str], input_words: frozenset[str]) -> list[str]:
+        return ["mixed_sentiment"] if stored_words & {"neutral", "mixed"} else []
+
+    def _from_json(self, value: Any) -> Reading:
+        fields, key = folded(value) if isinstance(value, dict) else {}, self.rules.answer_key
+        score, confidence = _number(fields.get("score")), _number(fields.get("confidence"))
+        if confidence is not None and not 0 <= confidence <= 1:
+            confidence = None
+        keys = [key] if key and at_path(value, key) is not None else ["label", "sentiment"]
+        ignored = frozenset(fields.keys() - {"score", "confidence", *(each.casefold().split(".")[0] for each in keys)})
+        given = [word for each in keys if (word := at_path(value, each)) is not None]
+        if words := [word for word in given if isinstance(word, str)] or given:
+            label, *others = {self._named(str(word)) for word in words}
+            if label is None and keys == [key] and (score := _number(words[0])) is not None:
+                label = self._banded(score)
+            if others or label is None:
+                raise Unreadable(_NO_LABEL)
+            return Reading(label=label, confidence=confidence, score=score, ignored=ignored)
+        # Beside a label under some other key, a score is that label's confidence.
+        held = paths_in(value) if self.rules.version > 1 else fields.items()
+        elsewhere = next((path for path, word in held if isinstance(word, str) and self._named(word)), None)
+        if elsewhere is not None and self.rules.version > 1:
+            raise under_another_key(elsewhere)
+        if score is None or elsewhere is not None:
+            raise Unreadable("JSON with no label, sentiment or lone score")
+        return Reading(label=self._banded(score), confidence=confidence, score=score, ignored=ignored)
+
+    def _banded(self, score: Fraction) -> str:
+        if self.rules.neutral_band is None:
+            raise Unreadable(_NO_BAND)
+        band = exact(self.rules.neutral_band)
+        neutral = abs(score) <= band if self.rules.strict_band else abs(score) < band
+        return self._labels["neutral" if neutral else "positive" if score > 0 else "negative"]
+
+    def _named(self, text: str) -> str | None:
+        return next(filter(None, map(self._labels.get, self.conventions.label_forms(text))), None)
+
+    @cached_property
+    def _labels(self) -> dict[str, str]:
+        """Each spelling that names a label. A label comes before a synonym, and a closer spelling first."""
+        own = {label.casefold(): label for label in self.rules.labels}
+        words = [*own.items(), *((word, own[label.casefold()]) for word, label in self.rules.synonyms.items())]
+        return {fold(word): label for fold in (self.conventions.fold, str.casefold) for word, label in reversed(words)}
+
+
+def _number(value: Any) -> Fraction | None:
+    if isinstance(value, str) and _NUMBER.fullmatch(value):
+        return Fraction(value)
+    if type(value) is int or (type(value) is float and math.isfinite(value)):
+        return exact(value)
+    return None

@@ -8,15 +8,14 @@ from typing import Any
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.hashing import short
 from flash_eval_pipeline.pairwise import views, wording
-from flash_eval_pipeline.pairwise.judge import other_side
 from flash_eval_pipeline.pairwise.report import Files
 from flash_eval_pipeline.pairwise.stats.win_rates import POINTS, Rate, win_rate
 from flash_eval_pipeline.pairwise.summary import Summary
-from flash_eval_pipeline.pairwise.tables import Preference
 from flash_eval_pipeline.pairwise.views import Grid
 from flash_eval_pipeline.reporting.formats import number, percent, percent_range, usd
 from flash_eval_pipeline.reporting.html import render_page
 from flash_eval_pipeline.reporting.markdown import render_markdown
+from flash_eval_pipeline.scorers.judge import Preference, other_side
 from flash_eval_pipeline.storage.atomic import write_text
 from flash_eval_pipeline.training.evaluation import HeldOutEvaluation, Step, described
 from flash_eval_pipeline.training.gap import Share

@@ -36,4 +36,4 @@ def test_crypto_sentiment(tmp_path):
 
 def test_finentity(tmp_path):
     (result,) = run_case("finentity", tmp_path)
-    assert (result["flagged"], round(result["mean_score"], 3), result["decision"]) == (93, 77.351, "STAY")
+    assert (result["flagged"], round(result["mean_score"], 3), result["decision"]) == (93, 77.311, "STAY")

@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 
 from flash_eval_pipeline.core import limits
 from flash_eval_pipeline.core.errors import Unreadable
-from flash_eval_pipeline.scorers.readers import read_answer
-from flash_eval_pipeline.scorers.rules import ScoringRules
+from flash_eval_pipeline.scorers.rules import LATEST, ScoringRules
+from flash_eval_pipeline.scorers.scorer import Scorer
 
 
 def read(scorer, text, **options):
-    return read_answer(text, ScoringRules(scorer=scorer, threshold=1, **options))
+    return Scorer(ScoringRules(scorer=scorer, threshold=1, version=LATEST, **options)).read_stored(text)
 
 
 @pytest.mark.parametrize(

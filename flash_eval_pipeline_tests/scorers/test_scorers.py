@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flash_eval_pipeline.scorers.rules import ScoringRules
+from flash_eval_pipeline.scorers.normalising import normalise
+from flash_eval_pipeline.scorers.rules import LATEST, ScoringRules
 from flash_eval_pipeline.scorers.scorer import Scorer
-from flash_eval_pipeline.scorers.text import normalise
 
 ALIASES = {"fed": "federal reserve", "us": "united states"}
-ENTITIES = Scorer(ScoringRules(scorer="entities", threshold=0.85, aliases=ALIASES))
-THEMES = Scorer(ScoringRules(scorer="themes", threshold=0.80))
-LABEL = Scorer(ScoringRules(scorer="label", threshold=1))
+ENTITIES = Scorer(ScoringRules(version=LATEST, scorer="entities", threshold=0.85, aliases=ALIASES))
+THEMES = Scorer(ScoringRules(version=LATEST, scorer="themes", threshold=0.80))
+LABEL = Scorer(ScoringRules(version=LATEST, scorer="label", threshold=1))
 
 
 def compare(scorer, baseline, answer):
@@ -61,7 +61,7 @@ def test_themes_are_paired_as_fully_as_possible_in_any_order():
 
 
 def test_union_overlap_is_stricter():
-    union = Scorer(ScoringRules(scorer="themes", threshold=0.8, overlap="union"))
+    union = Scorer(ScoringRules(version=LATEST, scorer="themes", threshold=0.8, overlap="union"))
     assert compare(union, ["Rising inflation concerns"], ["inflation is increasing"]).score == 0
     assert compare(union, ["regulation"], ["crypto regulation"]).score == 1
 
@@ -76,7 +76,7 @@ def test_an_extra_entity_costs_precision_and_nothing_more():
     [
         ("\uff21pple  Inc.", "apple inc"),
         ("Straße", "strasse"),
-        ("€1.50!", "1.50"),
+        ("€1.50!", "€1.50"),
         ("S&P_500", "sp500"),
         ("हिंदी", "हिंदी"),
     ],

@@ -1,27 +1,15 @@
 """The contract's `operations` and `gates` sections."""
 
-import re
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
 
-from flash_eval_pipeline.core.contract.base import Name, Share, Word
+from flash_eval_pipeline.core.contract.base import Name, Share
 from flash_eval_pipeline.core.contract.models import Settings
+from flash_eval_pipeline.core.contract.scoring import SCORERS, SENTIMENTS, USER_FUNCTION, ScorerOptions, scorer_entry
 from flash_eval_pipeline.core.contract.sources import Source
 from flash_eval_pipeline.core.errors import suggest
 from flash_eval_pipeline.core.record import Record
-
-DEFAULT_THRESHOLDS = {"entities": 0.85, "label": 1.0, "themes": 0.80}
-SENTIMENTS = ("positive", "negative", "neutral")
-USER_FUNCTION = re.compile(r".+\.py:\w+")
-_OPTION_OWNERS = {
-    "aliases": "entities",
-    "plain_lists": "entities",
-    "labels": "label",
-    "synonyms": "label",
-    "neutral_band": "label",
-    "overlap": "themes",
-}
 
 
 class Gates(Record):
@@ -45,21 +33,16 @@ class BaselineUsage(Record):
     latency_p95_ms: PositiveFloat | None = None
 
 
-class Operation(Record):
+class Operation(ScorerOptions):
     """One job that the model does in production, and how its answers are compared."""
 
-    scorer: str = Field(description="entities, label, themes, or your own as file.py:name.")
+    scorer: str = Field(description=f"{', '.join(SCORERS)}, or your own as file.py:name.")
     reader: str | None = Field(None, description="Production's own parser, as file.py:name.")
     prompt: str | None = Field(None, description="A Jinja template file; needed where a model is called.")
     system: str | None = Field(None, description="The system prompt, or a .md, .txt or .j2 file with it.")
     settings: Settings = Settings()
     threshold: Share | None = Field(None, description="A sample is flagged below this score, on 0-1.")
     aliases: str | None = Field(None, description="A CSV file with the columns alias and canonical.")
-    plain_lists: bool = False
-    labels: list[Word] = Field(list(SENTIMENTS), min_length=2)
-    synonyms: dict[Word, Word] = Field({}, description="Other word to label.")
-    neutral_band: PositiveFloat | None = None
-    overlap: Literal["smaller", "union"] = "smaller"
     baseline: Name | None = None
     challengers: list[Name] | None = None
     baseline_usage: BaselineUsage = BaselineUsage()
@@ -73,8 +56,8 @@ class Operation(Record):
     @field_validator("scorer")
     @classmethod
     def _known_scorer(cls, scorer: str) -> str:
-        if scorer not in DEFAULT_THRESHOLDS and not USER_FUNCTION.fullmatch(scorer):
-            raise ValueError(f"unknown scorer. {suggest(scorer, [*DEFAULT_THRESHOLDS, 'file.py:name'])}")
+        if scorer not in SCORERS and not USER_FUNCTION.fullmatch(scorer):
+            raise ValueError(f"unknown scorer. {suggest(scorer, [*SCORERS, 'file.py:name'])}")
         return scorer
 
     @field_validator("reader")
@@ -86,17 +69,21 @@ class Operation(Record):
 
     @model_validator(mode="after")
     def _options_fit_the_scorer(self) -> Self:
-        for option, owner in _OPTION_OWNERS.items():
-            if option in self.model_fields_set and self.scorer != owner:
-                raise ValueError(f"`{option}` has no effect with this scorer; it belongs to `{owner}`")
-        if self.scorer == "label" and self.threshold == 0:
-            raise ValueError("a threshold of 0 would never flag a wrong label; remove it")
+        entry = scorer_entry(self.scorer)
+        for option in sorted(self.model_fields_set - {*entry.options}):
+            if owners := [f"`{name}`" for name, other in SCORERS.items() if option in other.options]:
+                raise ValueError(f"`{option}` has no effect with this scorer; it belongs to {' or '.join(owners)}")
+        if entry.all_or_nothing and self.threshold == 0:
+            raise ValueError(f"a threshold of 0 would never flag a wrong {entry.all_or_nothing}; remove it")
         labels = [label.casefold() for label in self.labels]
         if len(set(labels)) < len(labels):
             raise ValueError("`labels` lists one label twice")
-        for word, label in self.synonyms.items():
-            if label.casefold() not in labels:
-                raise ValueError(f"synonym '{word}' maps to '{label}'. {suggest(label, self.labels)}")
+        if entry.all_or_nothing or "labels" in self.model_fields_set:
+            for word, label in self.synonyms.items():
+                if label.casefold() not in labels:
+                    raise ValueError(f"synonym '{word}' maps to '{label}'. {suggest(label, self.labels)}")
         if self.neutral_band and not set(SENTIMENTS) <= set(labels):
             raise ValueError("`neutral_band` needs the labels positive, negative and neutral")
+        if self.strict_band and not self.neutral_band:
+            raise ValueError("`strict_band` needs a `neutral_band`")
         return self

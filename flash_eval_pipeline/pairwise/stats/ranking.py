@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from flash_eval_pipeline.pairwise.stats.win_rates import POINTS, Floats, Rate
-from flash_eval_pipeline.pairwise.tables import Preference
+from flash_eval_pipeline.scorers.judge import Preference
 
 Game = tuple[str, str, str, Preference]  # input id, model a, model b, verdict
 

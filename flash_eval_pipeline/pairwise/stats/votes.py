@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from flash_eval_pipeline.pairwise.tables import Preference
+from flash_eval_pipeline.scorers.judge import Preference
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from flash_eval_pipeline.core.stats import Interval
-from flash_eval_pipeline.pairwise.tables import Preference
+from flash_eval_pipeline.scorers.judge import Preference
 
 POINTS: dict[Preference, float] = {"a": 0.0, "tie": 0.5, "b": 1.0}
 MIN_RATED = 10

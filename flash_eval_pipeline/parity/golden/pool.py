@@ -73,7 +73,7 @@ class Pool:
                 fingerprint(f"{self._source.seed}:{sample.input_id}")[:16],
                 len(sample.input_text),
                 len(sample.articles),
-                len(stored.items) if self._scorer.rules.scorer in ("entities", "themes") else -1,
+                len(stored.items) if self._scorer.holds_items else -1,
                 row.where,
                 pickle.dumps(_values(sample)),
             ),

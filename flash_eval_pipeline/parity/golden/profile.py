@@ -12,10 +12,8 @@ from flash_eval_pipeline.parity.golden.samples import GoldenSet, Sample
 from flash_eval_pipeline.parity.rules import Rules
 from flash_eval_pipeline.parity.verdict.warnings import same_model
 from flash_eval_pipeline.reporting.formats import excerpt
-from flash_eval_pipeline.scorers.readers import Reading, band_label
+from flash_eval_pipeline.scorers.readers import Reading
 from flash_eval_pipeline.scorers.scorer import Scorer
-
-_MOST_CONTRADICTED = 0.05
 
 
 def stored_reading(sample: Sample, scorer: Scorer) -> Reading:
@@ -43,12 +41,12 @@ def describe(golden: GoldenSet) -> dict[str, Any]:
 
 def review_golden_set(operation: str, golden: GoldenSet, rules: Rules) -> list[str]:
     """Warnings about the reference itself. Raises where scoring against it would be meaningless."""
-    samples = golden.samples
+    samples, scorer = golden.samples, Scorer(rules.scoring)
     return [
         *leak_warnings(samples, rules),
         *coverage_warnings(golden),
         *_unmapped_cache(golden),
-        *_band_contradictions(operation, samples, rules),
+        *scorer.review(operation, (stored_reading(sample, scorer) for sample in samples)),
         *_other_authors(samples, rules),
         *_sparse(golden, rules),
     ]
@@ -70,25 +68,6 @@ def _sparse(golden: GoldenSet, rules: Rules) -> list[str]:
     covered, window = (max(days) - min(days)).days + 1, (query.window_end - query.window_start).days
     warning = f"The samples span {covered} of the window's {window} days, so the daily volume may be too low."
     return [f"{warning} Set `daily_volume`."] if 2 * covered < window else []
-
-
-def _band_contradictions(operation: str, samples: Sequence[Sample], rules: Rules) -> list[str]:
-    scorer, band = Scorer(rules.scoring), rules.scoring.neutral_band
-    if band is None:
-        return []
-    readings = (stored_reading(sample, scorer) for sample in samples)
-    agrees = [
-        band_label(reading.score, band) == str(reading.label).casefold()
-        for reading in readings
-        if reading.score is not None
-    ]
-    contradicted = agrees.count(False)
-    finding = (
-        f"`neutral_band: {band}` contradicts the stored label in {contradicted:,} of {len(agrees):,} stored answers"
-    )
-    if contradicted > _MOST_CONTRADICTED * len(agrees):
-        raise FlashEvalError(f"{operation}: {finding}, which is over 5%. Set it to the band that production uses.")
-    return [f"{finding}."] if contradicted else []
 
 
 def _other_authors(samples: Sequence[Sample], rules: Rules) -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from flash_eval_pipeline.core.errors import FlashEvalError, suggest
-from flash_eval_pipeline.parity.people.typed import answer_of, as_typed, guidance
+from flash_eval_pipeline.parity.people.typed import answer_of, as_typed
 from flash_eval_pipeline.parity.people.validation import LabelSet
 from flash_eval_pipeline.storage.files import Row, read_rows
 from flash_eval_pipeline.storage.sheets import write_sheet
@@ -87,7 +87,7 @@ def _rows(labels: LabelSet) -> Iterator[dict[str, str | None]]:
             "input_id": sample.input_id,
             "input_text": sample.input_text,
             "articles": "\n\n".join(sample.articles) or None,
-            "instructions": guidance(labels.rules),
+            "instructions": labels.scorer.guidance,
             "label": as_typed(label.answer, labels.rules) if label else None,
             "stored_answer": result.stored if result else None,
             "agrees": ("no" if result.flagged else "yes") if result else None,

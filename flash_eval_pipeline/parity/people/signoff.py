@@ -8,7 +8,6 @@ from flash_eval_pipeline.core.errors import FlashEvalError, suggest
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.record import Record
 from flash_eval_pipeline.parity.results import Case, Results
-from flash_eval_pipeline.scorers.scorer import TAGS_BY_SCORER
 from flash_eval_pipeline.storage.ledger import Ledger
 
 
@@ -50,7 +49,7 @@ def was_reviewed(contract: Contract, golden_hash: str) -> bool:
 
 
 def correct_tags(contract: Contract, results: Results, case: Case, tags: list[str], by: str) -> None:
-    known = TAGS_BY_SCORER.get(results.rules.scoring.scorer, ())
+    known = results.scorer.tags
     for tag in tags:
         if tag not in known:
             raise FlashEvalError(f"'{tag}' is not a tag of this scorer. {suggest(tag, known)}")

@@ -15,9 +15,10 @@ from flash_eval_pipeline.parity.golden.profile import stored_reading
 from flash_eval_pipeline.parity.golden.samples import GoldenSet, Sample
 from flash_eval_pipeline.parity.tables import was_scored
 from flash_eval_pipeline.scorers.comparison import Comparison
+from flash_eval_pipeline.scorers.languages import ENGLISH, content_words
+from flash_eval_pipeline.scorers.readers.version_1 import FirstConventions
 from flash_eval_pipeline.scorers.rules import ScoringRules
 from flash_eval_pipeline.scorers.scorer import Scorer
-from flash_eval_pipeline.scorers.text import content_words, normalise_theme
 from flash_eval_pipeline.storage.ledger import Ledger
 
 Standing = Literal["trustworthy", "ordinary_variance", "red_flag", "provisional"]
@@ -79,8 +80,8 @@ class LabelSet:
 
     def __init__(self, contract: Contract, operation: str, golden: GoldenSet, rules: ScoringRules) -> None:
         self.operation, self.rules = operation, rules
-        self.samples = samples_to_label(golden, rules.scorer)
-        self._output, self._scorer = contract.output_dir, Scorer(rules)
+        self._output, self.scorer = contract.output_dir, Scorer(rules)
+        self.samples = samples_to_label(golden, self.scorer)
         self._labels = label_ledger(contract)
         self._notes = Ledger(contract.path("reviews/notes.jsonl"), Note)
         self._texts = {sample.input_id: fingerprint(sample.input_text) for sample in self.samples}
@@ -182,9 +183,9 @@ class LabelSet:
             return Comparison(Fraction(0))
 
     def _score(self, sample: Sample, label: str) -> Comparison:
-        stored, given = stored_reading(sample, self._scorer), self._scorer.read_stored(label)
+        stored, given = stored_reading(sample, self.scorer), self.scorer.read_stored(label)
         try:
-            return self._scorer.compare(stored, given)
+            return self.scorer.compare(stored, given)
         except FlashEvalError:  # from the user's own scorer, which may quote the stored answer
             raise Unreadable(f"the scorer {self.rules.scorer} fails on it; write it as a model would") from None
 
@@ -195,7 +196,7 @@ class LabelSet:
             label=label,
             stored=sample.haiku_output,
             score=float(100 * score),
-            flagged=self._scorer.is_flagged(score),
+            flagged=self.scorer.is_flagged(score),
         )
 
 
@@ -209,7 +210,7 @@ def standing(agreement: Fraction) -> Standing:
     return "ordinary_variance" if agreement >= Fraction(3, 4) else "red_flag"
 
 
-def samples_to_label(golden: GoldenSet, scorer: str) -> list[Sample]:
+def samples_to_label(golden: GoldenSet, scorer: Scorer) -> list[Sample]:
     """Five edge cases, of as many kinds as the data shows, and five typical samples, in a seeded order."""
     seed = golden.manifest.seed
     shuffled = sorted(golden.samples, key=lambda sample: fingerprint(f"{seed}/{sample.input_id}"))[:_CANDIDATES]
@@ -224,8 +225,12 @@ def samples_to_label(golden: GoldenSet, scorer: str) -> list[Sample]:
     return [shuffled[index] for index in sorted(chosen)]
 
 
-def _edge_cases(sample: Sample, scorer: str) -> list[str]:
-    stored = content_words(normalise_theme(sample.haiku_output.replace(",", " ")))
-    mixed = scorer == "label" and bool(stored & {"neutral", "mixed"})
-    abstract = scorer == "themes" and not stored & content_words(normalise_theme(sample.input_text))
-    return sample.edge_cases + ["mixed_sentiment"] * mixed + ["abstract_themes"] * abstract
+def _edge_cases(sample: Sample, scorer: Scorer) -> list[str]:
+    return sample.edge_cases + scorer.edge_cases(
+        _words(sample.haiku_output.replace(",", " ")), _words(sample.input_text)
+    )
+
+
+def _words(text: str) -> frozenset[str]:
+    """By the first version's rules under every version, so that a correction does not ask for new labels."""
+    return content_words(FirstConventions.normalise_theme(text), ENGLISH)

@@ -1,31 +1,27 @@
-"""From a model's raw text to the list or label that it gives. Nothing is ever repaired or guessed."""
+"""From a model's raw text to what it says. Nothing is ever repaired or guessed."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any
 
 from flash_eval_pipeline.core.errors import Unreadable
-from flash_eval_pipeline.core.limits import MAX_ANSWER_CHARS
-from flash_eval_pipeline.scorers.readers.labels import band_label, read_label
-from flash_eval_pipeline.scorers.readers.lists import read_list
-from flash_eval_pipeline.scorers.readers.reading import NOT_JSON, Reading, whole_json
-from flash_eval_pipeline.scorers.rules import ScoringRules
-
-__all__ = ["Reading", "band_label", "read_answer"]
 
 
-def read_answer(text: str, rules: ScoringRules) -> Reading:
-    if len(text) > MAX_ANSWER_CHARS:
-        raise Unreadable(f"longer than {MAX_ANSWER_CHARS:,} characters")
-    if not (text := text.strip()):
-        raise Unreadable("empty")
-    if text.startswith("<think>"):  # open models write their reasoning into the reply
-        if "<think>" in (answer := text.rpartition("</think>")[2]):
-            raise Unreadable("reasoning with no answer")
-        return replace(read_answer(answer, rules), cleaned=True)
-    value = whole_json(text)
-    if value is None or value == {}:
-        raise Unreadable("null or an empty object")
-    if rules.scorer == "label":
-        return read_label(text, value, rules)
-    if rules.scorer in ("entities", "themes"):
-        return read_list(text, value, rules)
-    return Reading(value=text if value is NOT_JSON else value)
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """What an answer says."""
+
+    items: tuple[str, ...] = ()
+    label: str | None = None
+    confidence: Fraction | None = None
+    score: Fraction | None = None  # a sentiment score, where the answer gave one
+    value: Any = None  # whatever else its scorer compares
+    cleaned: bool = False  # a code fence, prose or reasoning had to be removed
+    ignored: frozenset[str] = field(default=frozenset(), compare=False)  # the keys that no score looks at
+
+
+UNDER_KEY = "JSON with the answer under "
+
+
+def under_another_key(path: str) -> Unreadable:
+    return Unreadable(UNDER_KEY + repr(path[:60]))

@@ -1,18 +1,21 @@
 """What the judge is asked, and how its reply becomes a verdict. Nothing is repaired or guessed."""
 
 import json
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from flash_eval_pipeline.core.calls import Response
 from flash_eval_pipeline.core.errors import Unreadable
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.limits import MAX_ANSWER_CHARS
 from flash_eval_pipeline.core.text import storable
-from flash_eval_pipeline.pairwise.tables import Input, Preference
+from flash_eval_pipeline.scorers.readers.finding_json import json_values
+from flash_eval_pipeline.scorers.readers.reasoning import without_reasoning
+from flash_eval_pipeline.scorers.rules import LATEST
+
+Preference = Literal["a", "b", "tie"]
 
 DEFAULT_RUBRIC = {
     "accuracy": "true to the user's figures",
@@ -35,7 +38,6 @@ _REMINDER = "Your last reply could not be read. Reply with the JSON object alone
 _PREFERENCES: dict[str, Preference] = {"a": "a", "b": "b", "tie": "tie"}
 _OTHER_SIDE: dict[Preference, Preference] = {"a": "b", "b": "a", "tie": "tie"}
 _RATIONALE_CHARS = 300
-_MOST_BRACES = 100
 
 
 @dataclass(frozen=True)
@@ -61,10 +63,10 @@ def instructions(rubric: Mapping[str, str]) -> str:
     )
 
 
-def question(asked: Input, first: str, second: str, retry: bool = False) -> str:
+def question(prompt: str, context: str | None, first: str, second: str, retry: bool = False) -> str:
     """The texts, unchanged. The tags' code is a hash of them all, so none of them can hold a closing tag."""
-    code = fingerprint([asked.context, asked.prompt, sorted([first, second])])[:12]
-    texts = {"user_context": asked.context, "prompt": asked.prompt, "answer_A": first, "answer_B": second}
+    code = fingerprint([context, prompt, sorted([first, second])])[:12]
+    texts = {"user_context": context, "prompt": prompt, "answer_A": first, "answer_B": second}
     fenced = [f"<{name} {code}>\n{text}\n</{name} {code}>" for name, text in texts.items() if text is not None]
     return "\n".join([*fenced, *[_REMINDER] * retry])
 
@@ -81,14 +83,18 @@ def _object(properties: dict[str, Any]) -> dict[str, Any]:
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
-def read_verdict(reply: Response, rubric: Mapping[str, str]) -> Verdict:
+def read_verdict(reply: Response, rubric: Mapping[str, str], version: int = LATEST) -> Verdict:
     """The one verdict in a reply, with a for the answer that was shown first."""
     if reply.stop != "complete":
         raise Unreadable(reply.stop.replace("_", " "))
     if len(reply.text) > MAX_ANSWER_CHARS:
         raise Unreadable(f"longer than {MAX_ANSWER_CHARS:,} characters")
-    text = reply.text.partition("</think>")[2] if reply.text.lstrip().startswith("<think>") else reply.text
-    objects = [_folded(found) for found in _json_objects(text)]
+    text = reply.text.strip()
+    if version > 1:
+        text = without_reasoning(text)
+    elif text.startswith("<think>"):
+        text = text.partition("</think>")[2]
+    objects = [_folded(found) for found, _ in json_values(text, only_objects=True)]
     if not objects:
         raise Unreadable("no JSON object")
     # A judge may quote a verdict that an answer planted. There is no telling which is its own.
@@ -96,19 +102,6 @@ def read_verdict(reply: Response, rubric: Mapping[str, str]) -> Verdict:
     if any(other != first for other in others):
         raise Unreadable("several different verdicts")
     return _verdict(first, rubric)
-
-
-def _json_objects(text: str) -> Iterator[dict[str, Any]]:
-    decoder, end = json.JSONDecoder(strict=False), 0
-    for count, opening in enumerate(re.finditer(r'\{\s*["}]', text)):
-        if count == _MOST_BRACES:
-            raise Unreadable("broken JSON")
-        if opening.start() >= end:
-            try:
-                found, end = decoder.raw_decode(text, opening.start())
-            except (ValueError, RecursionError):
-                raise Unreadable("broken JSON") from None
-            yield found
 
 
 def _verdict(fields: dict[str, Any], rubric: Mapping[str, str]) -> Verdict:

@@ -1,0 +1,18 @@
+"""The text scorer. Free text is seldom equal, so it is meant for use with a referee."""
+
+import unicodedata
+from fractions import Fraction
+from typing import Any
+
+from flash_eval_pipeline.core.requests import Request
+from flash_eval_pipeline.scorers.comparison import Comparison
+from flash_eval_pipeline.scorers.readers import Reading
+from flash_eval_pipeline.scorers.scorer import Scorer
+
+
+class TextScorer(Scorer):
+    def read(self, text: str, value: Any, request: Request | None) -> Reading:
+        return Reading(value=unicodedata.normalize("NFC", text.replace("\r\n", "\n")))
+
+    def compare(self, baseline: Reading, answer: Reading) -> Comparison:
+        return Comparison(Fraction(baseline.value == answer.value))

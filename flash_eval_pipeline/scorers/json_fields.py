@@ -1,0 +1,73 @@
+"""The JSON scorer: matching leaf values over all leaf paths of either answer."""
+
+from collections import deque
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, ClassVar
+
+from flash_eval_pipeline.core.contract.operations import Operation
+from flash_eval_pipeline.core.errors import FlashEvalError, Unreadable
+from flash_eval_pipeline.core.limits import MAX_JSON_CHARS
+from flash_eval_pipeline.core.requests import Request
+from flash_eval_pipeline.scorers.comparison import Comparison
+from flash_eval_pipeline.scorers.readers import Reading
+from flash_eval_pipeline.scorers.readers.finding_json import NOT_JSON, json_answer, whole_json
+from flash_eval_pipeline.scorers.rules import ScoringRules
+from flash_eval_pipeline.scorers.scorer import Scorer
+from flash_eval_pipeline.scorers.trees.matching import best_match
+from flash_eval_pipeline.scorers.trees.nodes import FieldRules
+from flash_eval_pipeline.scorers.trees.schemas import BREAKS, breach, schema_problem
+
+
+class JsonScorer(Scorer):
+    tags: ClassVar[tuple[str, ...]] = ("missed_field", "extra_field", "wrong_value")
+    part = "field"
+    longest_answer = MAX_JSON_CHARS
+
+    @classmethod
+    def derived_rules(cls, operation: Operation, locked: ScoringRules | None) -> dict[str, Any]:
+        schema = operation.settings.json_schema
+        if schema and (problem := schema_problem(schema)):
+            raise FlashEvalError(f"An operation's `settings.json_schema` is no JSON schema: {problem}. Correct it.")
+        return {"json_schema": schema}
+
+    def read(self, text: str, value: Any, request: Request | None) -> Reading:
+        cleaned = value is NOT_JSON
+        if cleaned:
+            value = json_answer(text)
+        elif isinstance(value, str) and isinstance(inner := whole_json(value), dict | list):
+            value, cleaned = inner, True
+        if value == {}:
+            raise Unreadable("null or an empty object")
+        ignored: set[str] = set()
+        node = self.field_rules.node(value, "", ignored)
+        if broken := breach(
+            value, self.rules.json_schema or (request.sampling.get("json_schema") if request else None)
+        ):
+            raise Unreadable(broken)
+        return Reading(value=node, cleaned=cleaned, ignored=frozenset(ignored))
+
+    def compare(self, baseline: Reading, answer: Reading) -> Comparison:
+        match = best_match(baseline.value, answer.value)
+        tags = {
+            "extra_field" if not one else "wrong_value" if other else "missed_field" for one, other in match.unequal
+        }
+        return Comparison(match.score, sorted(tags), differences=match.differences())
+
+    def review(self, operation: str, stored: Iterable[Reading]) -> list[str]:
+        if self.rules.compare:
+            deque(stored, maxlen=0)  # reading them shows which patterns are in use
+        unused = ", ".join(f"'{path}'" for path in self.rules.compare if path not in self.field_rules.used)
+        return [f"`compare` names {unused}, which no stored answer holds. A list's item is written `*`."] * bool(unused)
+
+    def remedy(self, reason: str) -> str:
+        structured = "Use a model and server that keep to a JSON schema, or state the schema in the prompt."
+        return structured if BREAKS in reason else super().remedy(reason)
+
+    @property
+    def guidance(self) -> str:
+        return "Write the answer as JSON, with the fields that the model should give."
+
+    @cached_property
+    def field_rules(self) -> FieldRules:
+        return FieldRules(self.rules.compare)

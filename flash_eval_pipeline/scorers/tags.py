@@ -1,0 +1,64 @@
+"""The tag scorer: several classes at once."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from flash_eval_pipeline.core.contract.operations import Operation
+from flash_eval_pipeline.core.errors import Unreadable
+from flash_eval_pipeline.core.requests import Request
+from flash_eval_pipeline.scorers.comparison import Comparison, Difference, compare_lists
+from flash_eval_pipeline.scorers.lists import ListScorer
+from flash_eval_pipeline.scorers.normalising import distinct, normalise, normalise_theme
+from flash_eval_pipeline.scorers.readers import Reading
+from flash_eval_pipeline.scorers.rules import ScoringRules
+
+_UNKNOWN = "a tag that is not one of the labels"
+
+
+class TagScorer(ListScorer):
+    tags = ("missed_tag", "extra_tag")
+    part = "tag"
+
+    @classmethod
+    def derived_rules(cls, operation: Operation, locked: ScoringRules | None) -> dict[str, Any]:
+        return {"any_tag": "labels" not in operation.model_fields_set}
+
+    def read(self, text: str, value: Any, request: Request | None) -> Reading:
+        reading = super().read(text, value, request)
+        keys = {_key(tag): tag for tag in reading.items if _key(tag)}
+        if not self.rules.any_tag and not keys.keys() <= self._known.keys():
+            raise Unreadable(_UNKNOWN)
+        return replace(reading, items=tuple(self._known.get(key, tag) for key, tag in keys.items()))
+
+    def compare(self, baseline: Reading, answer: Reading) -> Comparison:
+        expected, given = distinct(baseline.items, _key), distinct(answer.items, _key)
+        found = compare_lists(expected, given, {key: key for key in expected if key in given}, set())
+        found.tags = ["extra_tag"] * bool(found.extra) + ["missed_tag"] * bool(found.missed)
+        found.differences = [
+            *(Difference(self._name(tag), tag, None) for tag in found.missed),
+            *(Difference(self._name(tag), None, tag) for tag in found.extra),
+        ]
+        return found
+
+    def remedy(self, reason: str) -> str:
+        listed = "Add it to `labels`, map it to one with `synonyms`, or remove `labels` to allow any tag."
+        return listed if reason == _UNKNOWN else super().remedy(reason)
+
+    @property
+    def guidance(self) -> str:
+        return super().guidance + f" The tags are: {', '.join(self.rules.labels)}." * (not self.rules.any_tag)
+
+    def _name(self, tag: str) -> str:
+        """One name for a tag in every sample, however each spells it."""
+        return self._known.get(_key(tag)) or normalise_theme(tag)
+
+    @cached_property
+    def _known(self) -> dict[str, str]:
+        labels = {} if self.rules.any_tag else {_key(label): label for label in self.rules.labels}
+        return {_key(word): labels.get(_key(tag), tag) for word, tag in self.rules.synonyms.items()} | labels
+
+
+def _key(tag: str) -> str:
+    """Without spaces too, or `credit_card` would match `credit-card` and not `credit card`."""
+    return normalise(tag).replace(" ", "")
