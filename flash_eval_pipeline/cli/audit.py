@@ -88,10 +88,21 @@ def _told(trail: dict[str, Any]) -> str:
             _fact("Call", answer["output"] is not None and _call(answer), 4),
             _fact("Outcome", ": ".join(filter(None, (answer["outcome"], answer["reason"]))), 4),
             *(_fact(name.title(), ", ".join(answer[name]), 4) for name in ("missed", "extra", "tags")),
+            *_differences(answer),
             _fact("Score", answer["score"] is not None and f"{answer['score']:.1f}, {flag}", 4),
             _fact("Verdict", verdict and f"{verdict['decision'] or 'none'}. {verdict['reasons'][0]}", 4),
         ]
     return "\n".join(filter(None, [*lines, _fact("Record", trail["record"])]))
+
+
+def _differences(answer: dict[str, Any]) -> list[str]:
+    """Each field or tool that differs. Missed and extra names have lines of their own."""
+    rows = zip(answer["differs_in"], answer["stored_values"], answer["answer_values"], strict=True)
+    told = [
+        f"{name}: {formats.excerpt(stored or '(none)', 150)} -> {formats.excerpt(given or '(none)', 150)}"
+        for name, stored, given in rows
+    ]
+    return [] if answer["missed"] or answer["extra"] else [_fact("Differs", line, 4) for line in told]
 
 
 def _call(answer: dict[str, Any]) -> str:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.hashing import short
 from flash_eval_pipeline.core.prices import PriceSchedule
+from flash_eval_pipeline.parity.differences import DifferenceCount, count_differences
 from flash_eval_pipeline.parity.golden.frozen import from_stored
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, GoldenSet, Sample
 from flash_eval_pipeline.parity.rules import Rules
@@ -95,6 +96,10 @@ class Results:
         samples = {sample.input_id: sample for sample in self.golden.samples}
         pairs = zip(self.outputs, self.scores, strict=True)
         return [Case(samples[output.input_id], output, score) for output, score in pairs if output.model == model]
+
+    def differences(self, model: str) -> list[DifferenceCount]:
+        """By field, tool or tag, for a scorer that has such parts."""
+        return count_differences(score for score in self.scores if score.model == model) if self.scorer.part else []
 
     def worst(self, model: str, most: int = WORST) -> list[Case]:
         return worst_of(self.cases(model), most)

@@ -19,7 +19,16 @@ from flash_eval_pipeline_tests.support.model_server import ModelServer, Scripted
 from flash_eval_pipeline_tests.support.project import Project
 
 FIRST, SECOND = date(2026, 3, 1), date(2026, 3, 2)
-MARTS = {"model_comparison", "cost_latency", "failure_modes", "decision_history", "drift", "sample_flips", "spend"}
+MARTS = {
+    "model_comparison",
+    "cost_latency",
+    "failure_modes",
+    "decision_history",
+    "drift",
+    "sample_flips",
+    "spend",
+    "differences",
+}
 
 
 def first_model(request):

@@ -33,6 +33,18 @@ models:
       - name: share
         description: Of all the model's calls in that run.
 
+  - name: differences
+    description: One row per run date, operation, model and field, tool or tag, with the answers that differ in it.
+    data_tests:
+      - grain: {name: differences_grain, arguments: {columns: [run_date, operation, model, name]}}
+    columns:
+      - name: name
+        description: A JSON path, a tool or the path of its argument, or a tag.
+      - name: share
+        description: Of the model's scored answers in that run.
+      - name: example_id
+        description: The sample that stored_value and answer_value are from. Null there means that it has none.
+
   - name: decision_history
     description: One row per run date, operation and challenger, with its decision, the one before, and its record.
     data_tests:

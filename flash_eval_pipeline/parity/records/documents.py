@@ -10,7 +10,9 @@ from flash_eval_pipeline.parity.records.caveats import record_caveats, run_cavea
 from flash_eval_pipeline.parity.records.details import DecisionRecord, RecordDetails, stored_records
 from flash_eval_pipeline.parity.records.html import render_html
 from flash_eval_pipeline.parity.results import Results
+from flash_eval_pipeline.parity.tables import Score
 from flash_eval_pipeline.parity.verdict.diagnostics import NO_LABEL
+from flash_eval_pipeline.reporting.formats import excerpt
 from flash_eval_pipeline.reporting.markdown import render_markdown
 from flash_eval_pipeline.storage.atomic import exclusive, write_text
 
@@ -30,7 +32,15 @@ def render_record(results: Results, details: RecordDetails) -> str:
         alias_hash=fingerprint(results.rules.scoring.aliases),
         code_hashes={file: fingerprint(source) for file, source in results.rules.scoring.code.items()},
         no_label=NO_LABEL,
+        differing=_differing,
     )
+
+
+def _differing(score: Score, side: str) -> str:
+    """One side of an answer's first differences, for a table's cell. Lists of names read better whole."""
+    shown = [] if score.precision is not None or score.recall is not None else score.differences
+    values = [f"{each.name}: {excerpt(getattr(each, side) or '(none)', 60)}" for each in shown[:3]]
+    return "; ".join(values + ["and more"] * bool(shown[3:]))
 
 
 def report_path(records: Sequence[DecisionRecord]) -> Path:

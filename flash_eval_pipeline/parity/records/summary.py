@@ -21,6 +21,7 @@ def result_entries(records: Sequence[DecisionRecord]) -> list[dict[str, Any]]:
 
 def _entry(record: DecisionRecord, finding: Finding) -> dict[str, Any]:
     partition, noise = record.results.partition, finding.noise
+    differences = record.results.differences(finding.challenger.key)
     sides = {"baseline": finding.baseline, "challenger": finding.challenger}
     return {
         "operation": partition.operation,
@@ -36,6 +37,7 @@ def _entry(record: DecisionRecord, finding: Finding) -> dict[str, Any]:
             name: figures(part) | {"passes": name in finding.passing_slices} for name, part in finding.slices.items()
         },
         "tags": finding.challenger.diagnostics.tags,
+        **({"fields": {each.name: each.samples for each in differences}} if record.results.scorer.part else {}),
         "cost_per_call_usd": {name: side.cost.per_call_usd for name, side in sides.items()},
         "saving_share": finding.saving_share,
         "annual_savings_usd": finding.annual_savings_usd,
