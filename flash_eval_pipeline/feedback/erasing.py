@@ -33,6 +33,8 @@ def erase_user(contract: Contract, user_id: str) -> Outcome:
         trace_ids = found.union(*(each.trace_ids for each in ledger.read() if each.user_hash == hashed))
         holders = [_shown(contract, path) for path in _holders(contract, user_id, trace_ids)]
         ledger.append([Erasure(user_hash=hashed, time=clock.now(), trace_ids=sorted(found), still_held_in=holders)])
+        for abandoned in folder_of(output).glob("*/.*.tmp"):  # An import that was killed leaves its rows there.
+            abandoned.unlink()
         feedback_log(output).erase(lambda line: trace_id_in(line) in trace_ids)
         calls.erase(lambda line: trace_id_in(line) in trace_ids or user_id_in(line) == user_id)
     return Outcome(len(found), holders)

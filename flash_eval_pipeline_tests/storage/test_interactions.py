@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from datetime import UTC, datetime
@@ -5,9 +6,13 @@ from datetime import UTC, datetime
 import pytest
 
 from flash_eval_pipeline import FlashEvalError
+from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.interactions import Interaction
-from flash_eval_pipeline.storage.interactions.log import calls_log
-from flash_eval_pipeline_tests.support.traffic import live_project, logged, stored_text
+from flash_eval_pipeline.feedback.erasing import erase_user
+from flash_eval_pipeline.storage.interactions.log import Log, calls_log
+from flash_eval_pipeline.storage.interactions.writing import TrafficWriter
+from flash_eval_pipeline_tests.support.model_server import ModelServer
+from flash_eval_pipeline_tests.support.traffic import import_rows, live_project, logged, row, stored_text, with_gateway
 
 WRITER = """
 import sys
@@ -97,3 +102,42 @@ def test_a_line_that_cannot_be_read_is_never_passed_over(tmp_path, line, message
         file.write(line + "\n")
     with pytest.raises(FlashEvalError, match=message):
         logged(project)
+
+
+def test_logs_that_were_copied_together_count_each_call_once(tmp_path):
+    here, there = live_project(tmp_path / "here"), live_project(tmp_path / "there")
+    rows = [row(f"t{n}") for n in range(100)]
+    import_rows(here, rows)
+    import_rows(there, [row("t0", events=["thumbs_up"], user_reply="Thanks"), *rows[1:]])
+    shutil.copytree(there.folder / "data", here.folder / "data", dirs_exist_ok=True)
+    calls = logged(here)
+    assert (len(calls), calls[0].events, calls[0].user_reply) == (100, ("shown", "thumbs_up"), "Thanks")
+
+    live = Interaction(trace_id="t1", time=clock.now(), user_id="u1", surface="ambient", model="old")
+    calls_log(here.folder / "data").append(live)
+    (both,) = (each for each in logged(here) if each.trace_id == "t1")
+    assert (both.imported, both.events) == (False, ("shown",))
+
+
+def test_a_call_in_flight_during_an_erasure_leaves_nothing(tmp_path):
+    def reply(request):
+        erase_user(project.contract, "leaver")
+        return "private"
+
+    async def thank(gateway):
+        gateway.feedback(answer.trace_id, "thumbs_up", "private")
+
+    with ModelServer(reply) as server:
+        project = live_project(tmp_path, server)
+        answer = with_gateway(project, lambda gateway: gateway.call_llm("ambient", "private", user_id="leaver"))
+        with_gateway(project, thank)
+    assert answer.text == "private"
+    assert "private" not in stored_text(project) and "leaver" not in stored_text(project)
+
+
+def test_an_erasure_between_a_writers_look_and_its_write_leaves_nothing(tmp_path, monkeypatch):
+    project, append = live_project(tmp_path), Log.append
+    call = Interaction(trace_id="t", time=clock.now(), user_id="leaver", surface="s", model="m")
+    monkeypatch.setattr(Log, "append", lambda *given: (erase_user(project.contract, "leaver"), append(*given)))
+    assert not TrafficWriter(tmp_path / "data").add(call)
+    assert "leaver" not in stored_text(project)

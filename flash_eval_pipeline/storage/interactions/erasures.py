@@ -4,7 +4,7 @@ from datetime import datetime
 from pathlib import Path
 
 from flash_eval_pipeline.core.hashing import fingerprint
-from flash_eval_pipeline.core.interactions import Interaction
+from flash_eval_pipeline.core.interactions import Feedback, Interaction
 from flash_eval_pipeline.core.record import Record
 from flash_eval_pipeline.storage.interactions.log import folder_of
 from flash_eval_pipeline.storage.ledger import Ledger
@@ -29,7 +29,8 @@ class Erased:
     """What erasures cover: all that a user did until then. What they do afterwards is logged as usual."""
 
     def __init__(self, output: Path) -> None:
-        erasures = erasure_ledger(output).read()
+        self._ledger = erasure_ledger(output)
+        erasures = sorted(self._ledger.read(), key=lambda erasure: erasure.time)
         self._until = {erasure.user_hash: erasure.time for erasure in erasures}
         self.trace_ids = {trace_id for erasure in erasures for trace_id in erasure.trace_ids}
 
@@ -38,3 +39,14 @@ class Erased:
             return False
         until = self._until.get(user_hash(interaction.user_id))
         return until is not None and (interaction.time <= until or interaction.trace_id in self.trace_ids)
+
+    def refuses(self, entry: Interaction | Feedback) -> bool:
+        """A call that ends after its user's erasure joins the record, so that feedback on it is refused too."""
+        if entry.trace_id in self.trace_ids:
+            return True
+        if not (isinstance(entry, Interaction) and entry.user_id and self.covers(entry)):
+            return False
+        user = user_hash(entry.user_id)
+        late = Erasure(user_hash=user, time=self._until[user], trace_ids=[entry.trace_id], still_held_in=[])
+        self._ledger.append([late])
+        return True

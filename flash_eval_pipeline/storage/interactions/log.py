@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, fields, is_dataclass
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -72,18 +72,20 @@ class Log(Generic[Entry]):
         return sorted(self.folder.glob("*.jsonl"))
 
     def read(self) -> Iterator[Entry]:
-        for path in self.files():
+        return (entry() for _, entry in self.lines())
+
+    def lines(self) -> Iterator[tuple[bytes, Callable[[], Entry]]]:
+        """Each line, and a function that reads its entry. Live calls come before imported ones."""
+        for path in sorted(self.files(), key=lambda path: "-import-" in path.name):
             with path.open("rb") as file:
                 for number, line in enumerate(file, 1):
                     if not line.endswith(b"\n"):
                         break
                     if not _is_erased(line):
-                        yield self._entry(line, path, number)
+                        yield line, partial(self._entry, line, path, number)
 
     def erase(self, matches: Callable[[bytes], bool]) -> None:
-        """Blank the lines that match, half-written ones included. Hold the lock that imports take."""
-        for abandoned in self.folder.glob(".*.tmp"):
-            abandoned.unlink()
+        """Blank the lines that match, half-written ones included."""
         for path in self.files():
             with path.open("rb") as lines, path.open("rb+") as file:
                 start = 0
@@ -131,6 +133,12 @@ def trace_id_in(line: bytes) -> str | None:
 
 def user_id_in(line: bytes) -> str | None:
     return _first_field(line, 2)
+
+
+def identity_in(line: bytes) -> int:
+    """The same for two copies of one call, within this process."""
+    found = _FIRST_FIELDS.match(line, len(_OPENING))
+    return hash(found.groups() if found else line)
 
 
 def _first_field(line: bytes, number: int) -> str | None:

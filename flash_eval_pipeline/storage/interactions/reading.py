@@ -1,14 +1,15 @@
 """Logged calls, joined with the feedback on them."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
 
 from flash_eval_pipeline.core.contract import Contract
-from flash_eval_pipeline.core.interactions import Event, Interaction, in_order
+from flash_eval_pipeline.core.interactions import Event, Feedback, Interaction, in_order
 from flash_eval_pipeline.storage.interactions.erasures import Erased
-from flash_eval_pipeline.storage.interactions.log import calls_log, feedback_log
+from flash_eval_pipeline.storage.interactions.log import Log, calls_log, feedback_log, identity_in
 
 
 class Traffic:
@@ -20,8 +21,15 @@ class Traffic:
 
     def __iter__(self) -> Iterator[Interaction]:
         erased = Erased(self._output)
-        events, replies = self._feedback()
-        for interaction in calls_log(self._output).read():
+        calls = calls_log(self._output)
+        copied: dict[int, bool] = {}  # The calls that are logged twice, and whether each has been given yet.
+        events, replies = _gathered(chain(feedback_log(self._output).read(), _second_copies(calls, copied)))
+        for line, read in calls.lines():
+            if copied and (identity := identity_in(line)) in copied:
+                if copied[identity]:
+                    continue
+                copied[identity] = True
+            interaction = read()
             if later := events.pop(interaction.trace_id, None):
                 interaction.events = in_order(interaction.events + later)
             if said := replies.pop(interaction.trace_id, None):
@@ -31,14 +39,27 @@ class Traffic:
                 yield interaction
         self.unmatched_feedback = len(events.keys() - erased.trace_ids)
 
-    def _feedback(self) -> tuple[dict[str, tuple[Event, ...]], dict[str, list[tuple[datetime, str]]]]:
-        events: dict[str, tuple[Event, ...]] = {}
-        replies = defaultdict(list)
-        for feedback in feedback_log(self._output).read():
-            events[feedback.trace_id] = in_order(events.get(feedback.trace_id, ()) + feedback.events)
-            if feedback.user_reply:
-                replies[feedback.trace_id].append((feedback.time, feedback.user_reply))
-        return events, replies
+
+def _second_copies(calls: Log[Interaction], copied: dict[int, bool]) -> Iterator[Interaction]:
+    """Logs that were copied together may hold a call twice. What a later copy knows counts as feedback."""
+    seen = set()
+    for line, read in calls.lines():
+        if (identity := identity_in(line)) in seen:
+            copied[identity] = False
+            yield read()
+        seen.add(identity)
+
+
+def _gathered(
+    reports: Iterable[Feedback | Interaction],
+) -> tuple[dict[str, tuple[Event, ...]], dict[str, list[tuple[datetime, str]]]]:
+    events: dict[str, tuple[Event, ...]] = {}
+    replies = defaultdict(list)
+    for report in reports:
+        events[report.trace_id] = in_order(events.get(report.trace_id, ()) + report.events)
+        if report.user_reply:
+            replies[report.trace_id].append((report.time, report.user_reply))
+    return events, replies
 
 
 def read_interactions(contract: Contract) -> Iterator[Interaction]:
