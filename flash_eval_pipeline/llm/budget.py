@@ -43,7 +43,7 @@ class Budget:
         self._queue, self._settled = asyncio.Lock(), asyncio.Event()
 
     async def reserve(self, call: Call) -> float:
-        # A server may bill more than we can see, such as a prompt of its own. So one call goes ahead alone.
+        # A server may bill more than we can see, such as its own prompt. So calls go singly until one is answered.
         while call.model in self._scouting:
             self._settled.clear()
             await self._settled.wait()
@@ -61,7 +61,8 @@ class Budget:
         charged = charge_usd(call, answer, self._prices[call.model]) if answer else 0.0
         self._reserved.remove(reserved_usd)
         self._spent_usd += charged
-        self._dearest_usd[call.model] = max(charged, self._dearest_usd.get(call.model, 0.0))
+        if answer:  # A failed attempt says nothing about the bill, so the next one goes alone too.
+            self._dearest_usd[call.model] = max(charged, self._dearest_usd.get(call.model, 0.0))
         self._scouting.discard(call.model)
         self._settled.set()
 

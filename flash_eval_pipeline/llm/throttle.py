@@ -13,6 +13,7 @@ from flash_eval_pipeline.llm.faults import Fault
 FIRST_WAIT_S = 0.5
 LONGEST_BACK_OFF_S = 15
 _SLOTS_REGAINED_PER_ANSWER = 0.25
+_CALM_AFTER_S = 2  # From then on each answer regains a whole slot.
 
 
 class Stopped(Exception):
@@ -38,7 +39,7 @@ class Throttle:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._next = _schedule(model.provider, model.base_url, model.model, model.api_key_env)
-        self._slots = float(model.concurrency)
+        self._slots = self._slots_when_answered = float(model.concurrency)
         self._in_flight = 0
         self._backed_off_at = 0.0
         self._newcomers, self._queue, self._pacing = asyncio.Lock(), asyncio.Lock(), asyncio.Lock()
@@ -82,13 +83,17 @@ class Throttle:
         if attempt_started >= self._backed_off_at:
             self._backed_off_at = monotonic()
             self.back_offs += 1
-            self._slots = max(1, self._slots / 2)
+            if self._in_flight > self._slots / 2:  # Otherwise it was not our calls that crowded the server.
+                self._slots = max(1, self._slots / 2)
         wait_s = fault.wait_s or min(FIRST_WAIT_S * 2 ** min(self.back_offs - 1, 10), LONGEST_BACK_OFF_S)
         self._next.pause = max(self._next.pause, monotonic() + wait_s)
 
     def recover(self) -> None:
+        """An answer ends a spell of refusals, which then counts as one signal, however long it lasted."""
         self.back_offs = 0
-        self._slots = min(self._model.concurrency, self._slots + _SLOTS_REGAINED_PER_ANSWER)
+        is_calm = monotonic() > self._next.pause + _CALM_AFTER_S
+        regained = max(self._slots, self._slots_when_answered / 2) + (1 if is_calm else _SLOTS_REGAINED_PER_ANSWER)
+        self._slots = self._slots_when_answered = min(self._model.concurrency, regained)
 
     def stop(self, reason: str) -> None:
         self.stop_reason = self.stop_reason or reason

@@ -32,6 +32,17 @@ def test_the_cap_holds_over_steps_and_resumes_and_can_be_raised(tmp_path):
         assert len(server.requests) == 20
 
 
+@pytest.mark.parametrize("failures", [1, 3])
+def test_calls_go_singly_until_one_has_been_answered(tmp_path, failures):
+    def reply(request):
+        fails = len(server.requests) <= failures
+        return Scripted(status=500) if fails else Scripted(input_tokens=5000, output_tokens=99_000, delay_s=0.05)
+
+    with ModelServer(reply) as server:
+        replies = ask(tmp_path, server.entry("openai", price=PRICE), 20, budget_usd=1)
+    assert [reply.cost_usd for reply in replies if isinstance(reply, Response)] == pytest.approx([0.5, 0.5])
+
+
 def test_steps_running_at_once_share_the_cap_and_use_it_up(tmp_path):
     with ModelServer(lambda request: Scripted(input_tokens=5, output_tokens=2000, delay_s=0.05)) as server:
         contract = contract_with(
