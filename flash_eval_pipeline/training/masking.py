@@ -2,13 +2,21 @@
 
 import re
 
-_EMAIL = re.compile(r"(?<![\w.%+-])[\w.%+'-]{1,200}@(?:[\w-]{1,63}\.){1,8}[^\W\d_]{2,24}\b")
+# Thai to Khmer, and Korean, Japanese and Chinese, in which an address may touch the words beside it.
+_UNSPACED = "\u0e00-\u11ff\u1780-\u17ff\u2e80-\ud7ff\uf900-\ufaff\uff66-\uffdc\U00020000-\U0003ffff"
+_WORD, _LETTER = rf"[^\W{_UNSPACED}]", rf"[^\W\d_{_UNSPACED}]"
+_EMAIL = re.compile(
+    rf"(?:(?<!{_WORD})(?<![.%+-])(?:{_WORD}|[.%+'-]){{1,200}}|(?:(?=\w)[{_UNSPACED}]){{1,8}})[@\uff20]"
+    rf"(?:(?:(?:{_WORD}|-){{1,63}}\.){{1,8}}{_LETTER}{{2,24}}(?!{_WORD})"
+    rf"|(?:[\w-]{{1,63}}\.){{1,8}}(?:{_LETTER}{{2,24}}(?!{_WORD})|[{_UNSPACED}]{{2,3}}))"
+)
 _COUNTRY = (
     "A[DELTZ]|B[AEGHRY]|C[HRYZ]|D[EKO]|E[EGS]|F[IOR]|G[BEILRT]|H[RU]|I[ELQST]|JO|K[WZ]|L[BCITUV]|M[CDEKRTU]|N[LO]"
     "|P[KLST]|QA|R[OSU]|S[ACEIKMV]|T[LNR]|UA|V[AG]|XK"
 )
 _IBAN = re.compile(
-    rf"\b(?:{_COUNTRY})\d\d(?: ?[A-Z]{{4}}| ?[A-Z\d]\d{{3}})(?: ?[A-Z]?\d[A-Z\d]{{0,3}}){{2,7}}\b", re.IGNORECASE
+    rf"\b(?:{_COUNTRY})\d\d(?: ?[A-Z]{{4}}| ?[A-Z\d]\d{{3}})(?: ?[A-Z]?\d[A-Z\d]{{0,3}}){{2,7}}\b",
+    re.IGNORECASE | re.ASCII,
 )
 
 _GAP = r"[ \u00a0\u202f.\u2010-\u2013-]"
@@ -41,7 +49,7 @@ _LAST_DIGITS = re.compile(
     r"(?:\b(?:card|visa|mastercard|amex|account|acct|checking|savings)\b[^.\d\n]{0,20}?"
     r"\b(?:ending|ends|last (?:4|four))(?: in| with| digits)?:? ?|(?:[x•]{2}|\*{3})[ -]?)"
     rf"(?P<number>\d{{4}}){_END}(?!\*)",
-    re.IGNORECASE,
+    re.IGNORECASE | re.ASCII,
 )
 _LONG = re.compile(rf"{_START}(?<![A-Za-z])(?:\d{{9,19}}|\d{{3}}-\d\d-\d{{4}}){_END}(?![A-Za-z])")
 
@@ -62,7 +70,7 @@ _GROUPED_AMOUNT = re.compile(r"\+?\d{1,3}(?:\s\d{3}){1,2}|\+\d+\.\d{1,8}|\+?\d+0
 
 def mask(text: str) -> str:
     """The text with [EMAIL], [PHONE], [CARD] and [ACCOUNT] in their places."""
-    if "@" in text:
+    if "@" in text or "\uff20" in text:
         text = _EMAIL.sub("[EMAIL]", text)
     if not re.search(r"\d\d", text):
         return text

@@ -9,6 +9,12 @@ from flash_eval_pipeline.training.masking import mask
     ("text", "masked"),
     [
         ("Write to jo.o'neil+bank@mail.example.co.uk.", "Write to [EMAIL]."),
+        ("请发邮件到jo@example.com谢谢", "请发邮件到[EMAIL]谢谢"),
+        ("请" * 300 + "jo@example.com。好", "请" * 300 + "[EMAIL]。好"),
+        ("メールはjo.a@example.co.jpです、jo@example.com으로", "メールは[EMAIL]です、[EMAIL]으로"),
+        ("ติดต่อjo@example.comครับ", "ติดต่อ[EMAIL]ครับ"),
+        ("邮箱 用户@例子.中国 иван@почта.рф", "邮箱 [EMAIL] [EMAIL]"),
+        ("账号DE89370400440532013000谢谢", "账号[ACCOUNT]谢谢"),
         ("<JOSÉ@EXAMPLE.COM>", "<[EMAIL]>"),
         ("Ring (415) 555-0132 today", "Ring [PHONE] today"),
         ("415-555-0132, 415.555.0133 or 1-800-555-0134", "[PHONE], [PHONE] or [PHONE]"),
