@@ -31,6 +31,7 @@ def vllm_command(adapters: Path) -> list[str]:
     rank = max(json.loads((folder / "adapter_config.json").read_bytes())["r"] for folder in folders)
     return [
         *("vllm", "serve", bases.pop(), "--host", "0.0.0.0", "--port", str(PORT)),
+        *("--tokenizer-mode", "hf"),  # Training used this one, and vLLM might choose Mistral's own.
         *("--served-model-name", *sorted({manifest["base_arm"] for manifest in manifests})),
         *("--max-model-len", str(MAX_TOKENS), "--enable-lora", "--max-loras", str(len(folders))),
         *("--max-lora-rank", str(next(limit for limit in LORA_RANKS if limit >= rank))),

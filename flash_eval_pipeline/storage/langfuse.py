@@ -70,7 +70,19 @@ class LangfuseProject:
     def _refusal(self, status: int | None) -> str:
         if status in (401, 403):
             return f"Langfuse at {self.address} refused the keys. Check {' and '.join(self._variables)}."
+        if status == 404:
+            return f"{self.address} lacks Langfuse's API. Check `langfuse.base_url`; the server must be 4.59 or later."
         return f"Langfuse at {self.address} failed (HTTP {status}). Check `langfuse.base_url` and the server."
+
+
+def never_arrived(error: Exception) -> bool:
+    """Whether a request that failed was surely not taken. After a time-out or a broken connection, it may have been."""
+    import httpx
+    from langfuse.api.core import ApiError
+
+    if isinstance(error, ApiError):
+        return error.status_code != 504
+    return isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError | ValidationError)
 
 
 def _key(variable: str) -> str:

@@ -17,6 +17,7 @@ from flash_eval_pipeline.parity.results import Results
 from flash_eval_pipeline.parity.tables import stored_partitions
 from flash_eval_pipeline.serve.recorder import Recorder
 from flash_eval_pipeline.workflows.tracing import trace_experiment, trace_parity, trace_traffic
+from flash_eval_pipeline_tests.llm.tools import wait_until
 from flash_eval_pipeline_tests.support.langfuse_server import SECRET_KEY, LangfuseServer
 from flash_eval_pipeline_tests.support.model_server import ModelServer
 from flash_eval_pipeline_tests.support.project import label_project
@@ -132,6 +133,23 @@ def test_a_rejected_score_is_told_and_holds_nothing_else_back(tmp_path, langfuse
     sender.send_new(contract, "scope", [*scores_of(call), generation_of(call)])
     assert len(langfuse.spans) == 1
     assert "rejected 1 of the scores" in caplog.text
+
+
+@pytest.mark.parametrize("fault", ["gateway time-out", "slow answer", "refusal"])
+def test_a_span_is_sent_again_only_if_it_surely_did_not_arrive(tmp_path, langfuse, monkeypatch, fault):
+    contract = live_project(tmp_path, langfuse=langfuse.section()).contract
+    with monkeypatch.context() as patch:
+        patch.setattr(sender, "_failed_at", {})
+        if fault == "slow answer":
+            patch.setattr("flash_eval_pipeline.storage.langfuse._TIMEOUT_S", 0.2)
+            patch.setattr(langfuse, "delay_s", 0.5)
+        else:
+            patch.setattr(langfuse, *(("status", 503) if fault == "refusal" else ("status_after_taking", 504)))
+        sender.send_new(contract, "scope", [generation_of(interaction(0))])
+        wait_until(lambda: langfuse.spans or fault == "refusal")
+    for _ in range(2):
+        sender.send_new(contract, "scope", [generation_of(interaction(0))])
+    assert len(langfuse.spans) == 1
 
 
 def test_the_metrics_send_what_the_gateway_could_not_and_the_repeats(tmp_path, langfuse, models, monkeypatch):

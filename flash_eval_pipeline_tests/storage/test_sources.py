@@ -1,14 +1,17 @@
 import json
 import socket
 from datetime import UTC, date, datetime, timedelta, timezone
+from unittest.mock import Mock
 from uuid import UUID, uuid4
 
 import pytest
 from bson import ObjectId, json_util
+from dns.resolver import NXDOMAIN, LifetimeTimeout
 from pymongo import MongoClient
 
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.storage.files import file_hash
+from flash_eval_pipeline.storage.sources import mongo_client
 from flash_eval_pipeline_tests.support.mongod import mongod
 
 START, END = datetime(2026, 3, 12, tzinfo=UTC), datetime(2026, 3, 26, tzinfo=UTC)
@@ -219,6 +222,19 @@ def refusal_for(uri, extract, monkeypatch):
     assert "SECRET" not in str(caught.value)
     assert len(str(caught.value)) < 250
     return str(caught.value)
+
+
+@pytest.mark.parametrize("fault", [NXDOMAIN(), LifetimeTimeout(timeout=4.0, errors=[])])
+def test_a_failed_lookup_is_not_blamed_on_the_connection_string(extract, monkeypatch, fault):
+    monkeypatch.setattr("dns.resolver.resolve", Mock(side_effect=fault))
+    assert "cannot be looked up in DNS" in refusal_for("mongodb+srv://u:SECRET@a.b.invalid", extract, monkeypatch)
+
+
+@pytest.mark.parametrize(("option", "mode"), [("", "secondaryPreferred"), ("?readPreference=primary", "primary")])
+def test_scans_prefer_a_secondary_unless_told_otherwise(monkeypatch, dead_port, option, mode):
+    monkeypatch.setenv("MONGODB_URI", f"mongodb://127.0.0.1:{dead_port}/{option}")
+    with mongo_client._client("MONGODB_URI") as client:
+        assert client.read_preference.mongos_mode == mode
 
 
 @pytest.fixture

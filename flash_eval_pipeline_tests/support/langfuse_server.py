@@ -36,6 +36,7 @@ class LangfuseServer:
         self.pages = []  # lists of observations, served one to a request
         self.status = None  # answer everything with this
         self.spans_accepted = float("inf")  # refuse from then on
+        self.status_after_taking = 200
         self.delay_s = 0
         self.rejects_a_score = False
         self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
@@ -80,7 +81,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(400, {})
         else:
             owner.spans += _decoded(json.loads(body))
-            self._send(200, {})
+            self._send(owner.status_after_taking, {})
 
     def do_GET(self):
         owner, url = self.server.owner, urlsplit(self.path)

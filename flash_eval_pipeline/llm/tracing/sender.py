@@ -1,6 +1,7 @@
 """Sending in batches, with a receipt for each, so that nothing goes twice and what was missed can go later."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -13,7 +14,7 @@ from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.llm.tracing.items import Generation, Item, TraceScore, attribute
 from flash_eval_pipeline.storage.atomic import exclusive
 from flash_eval_pipeline.storage.interactions.log import Log
-from flash_eval_pipeline.storage.langfuse import LangfuseProject
+from flash_eval_pipeline.storage.langfuse import LangfuseProject, never_arrived
 
 if TYPE_CHECKING:
     from langfuse.api import LangfuseAPI
@@ -32,6 +33,7 @@ _failed_at: dict[tuple[object, ...], float] = {}
 @dataclass(slots=True)
 class Receipt:
     keys: list[str]
+    withdrawn: bool = False  # It cancels an earlier receipt, for spans that surely did not arrive.
 
 
 class Sender:
@@ -54,6 +56,12 @@ class Sender:
         if rejected:
             raise FlashEvalError(f"Langfuse at {self._project.address} rejected {rejected} of the scores.")
 
+    def sent(self) -> set[str]:
+        counts: Counter[str] = Counter()
+        for receipt in self.receipts.read():
+            (counts.subtract if receipt.withdrawn else counts.update)(receipt.keys)
+        return set(+counts)
+
     def _by_size(self, generations: Iterable[Generation]) -> Iterator[list[dict[str, Any]]]:
         spans: list[dict[str, Any]] = []
         size = 0
@@ -75,9 +83,16 @@ class Sender:
         resource = {"attributes": [attribute("service.name", "flash-eval")]}
         body = {"resourceSpans": [{"resource": resource, "scopeSpans": [{"scope": scope, "spans": spans}]}]}
         # As plain data: the SDK's typed route inspects every attribute anew, which costs many times more.
-        options: RequestOptions = {"additional_body_parameters": body}
-        api.opentelemetry.export_traces(resource_spans=[], request_options=options)
-        self.receipts.append(Receipt([span["traceId"] for span in spans]))
+        options: RequestOptions = {"additional_body_parameters": body, "max_retries": 0}
+        # Langfuse counts a repeated span twice. So the receipt comes first, and spans in doubt are not sent again.
+        keys = [span["traceId"] for span in spans]
+        self.receipts.append(Receipt(keys))
+        try:
+            api.opentelemetry.export_traces(resource_spans=[], request_options=options)
+        except Exception as error:
+            if never_arrived(error):
+                self.receipts.append(Receipt(keys, withdrawn=True))
+            raise
 
     def _send_scores(self, api: "LangfuseAPI", scores: list[TraceScore]) -> int:
         """How many it rejected. It does not say which, so none has a receipt; a score sent again is replaced."""
@@ -95,7 +110,7 @@ def send_new(contract: Contract, scope: str, items: Iterable[Item]) -> None:
     try:
         sender = Sender(contract, scope)
         with exclusive(sender.receipts.folder, "sending"):
-            sent = {key for receipt in sender.receipts.read() for key in receipt.keys}
+            sent = sender.sent()
             sender.send(item for item in items if item.key not in sent)
     except FlashEvalError as error:
         if destination not in _failed_at:

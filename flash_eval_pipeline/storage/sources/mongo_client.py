@@ -1,6 +1,7 @@
 """A connection to MongoDB whose failures are short messages that never hold the URI."""
 
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,6 +31,11 @@ def connect(mongo: Mongo) -> Iterator[Collection[dict[str, Any]]]:
     except errors.ConfigurationError as error:
         if "wire version" in str(error):
             raise FlashEvalError(f"The server in {variable} is too old. Export its rows to a file.") from None
+        if re.search("DNS|nameservers|resolution lifetime", str(error)):
+            raise FlashEvalError(
+                f"The host in {variable} cannot be looked up in DNS. Check its name, that the cluster is not "
+                "paused, and that this network answers SRV queries."
+            ) from None
         raise _bad_uri(variable) from None
     except errors.OperationFailure as error:
         raise FlashEvalError(_refused(error, variable, place)) from None
@@ -44,6 +50,7 @@ def _client(variable: str) -> MongoClient[dict[str, Any]]:
     if not uri.startswith(("mongodb://", "mongodb+srv://")):
         raise _bad_uri(variable)
     defaults: dict[str, Any] = _WAITS_MS | {"uuidRepresentation": "standard", "appname": "flash-eval"}
+    defaults["readPreference"] = "secondaryPreferred"  # A scan should not slow the application's writes.
     options = {name: value for name, value in defaults.items() if f"{name.lower()}=" not in uri.lower()}
     try:
         with warnings.catch_warnings(action="ignore"):  # They quote parts of the URI.
