@@ -1,7 +1,7 @@
 """What goes into the call engine, and what comes out."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -75,6 +75,51 @@ class NoAnswer:
 
 
 CallResult = Response | NoAnswer
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCallDelta:
+    """A piece of a streamed tool call. The first piece has its id and name."""
+
+    index: int  # which of the answer's calls, from 0
+    id: str | None = None
+    name: str | None = None
+    arguments: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class StreamEvent:
+    """What one event of a stream adds to the answer, which may be nothing."""
+
+    text: str
+    tool_calls: tuple[ToolCallDelta, ...] = ()
+    raw: bytes | None = None  # the server-sent event as it came; None from a model that does not stream
+
+
+@dataclass(slots=True)
+class CallState:
+    """A call while it is being made, for a caller that wants more than its result."""
+
+    on_timeout: Callable[[float], None] | None = None  # given the attempt's time in ms
+    on_event: Callable[[StreamEvent], None] | None = None  # with this, the answer is streamed
+    attempts: int = 0
+    timeouts: int = 0
+    has_streamed: bool = False
+    status: int | None = None  # of the last attempt's HTTP reply, if one came
+    body: bytes | None = None  # that reply as it came, less any secret; None if it was a stream
+
+    def start_attempt(self) -> None:
+        self.attempts, self.status, self.body = self.attempts + 1, None, None
+
+    def time_out(self, given_ms: float) -> None:
+        self.timeouts += 1
+        if self.on_timeout:
+            self.on_timeout(given_ms)
+
+    def pass_on(self, event: StreamEvent) -> None:
+        self.has_streamed = True
+        if self.on_event:
+            self.on_event(event)
 
 
 def stored_text(text: str, tool_calls: Sequence[ToolCall]) -> str:

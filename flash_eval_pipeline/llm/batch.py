@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from flash_eval_pipeline.core import clock
-from flash_eval_pipeline.core.calls import Call, CallResult, NoAnswer, Response
+from flash_eval_pipeline.core.calls import Call, CallResult, CallState, NoAnswer, Response
 from flash_eval_pipeline.core.contract.models import Model
 from flash_eval_pipeline.core.prices import PricePeriod
 from flash_eval_pipeline.llm.budget import Budget, charge_usd
@@ -48,7 +48,7 @@ class Batch:
         if self._budget:
             closing.callback(self._budget.close)
         for name, work in self._work.items():
-            client = ModelClient(name, work.model, work.prices, purse=self._budget, stop_when_down=True)
+            client = ModelClient(name, work.model, work.prices, budget=self._budget, stop_when_down=True)
             closing.push_async_callback(client.close)
             await client.warm_up()
             self._clients[name] = client
@@ -81,8 +81,8 @@ class Batch:
     async def _work_through(self, queue: list[tuple[str, Call]], client: ModelClient) -> None:
         while queue:
             key, call = queue.pop()
-            on_timeout = partial(self._timeouts.add, key)
-            reply = NoAnswer(client.stop_reason) if client.stop_reason else await client.answer(call, on_timeout)
+            state = CallState(on_timeout=partial(self._timeouts.add, key))
+            reply = NoAnswer(client.stop_reason) if client.stop_reason else await client.answer(call, state)
             reply = self._timeouts.counted_in(key, reply)
             if isinstance(reply, Response):
                 self._journal(key, call, reply)

@@ -1,40 +1,35 @@
-"""One model, called asynchronously: limits, retries, timing and cost. It stores nothing."""
+"""One model, called asynchronously: limits, retries and cost. It stores nothing."""
 
-import json
+import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import AsyncGenerator
 from dataclasses import replace
 from time import monotonic
-from typing import Protocol
 
-import httpx2
-from pydantic import ValidationError
 from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt, wait_exponential, wait_random
 
-from flash_eval_pipeline.core.calls import Call, CallResult, NoAnswer, Response
-from flash_eval_pipeline.core.contract.models import Model, Settings
+from flash_eval_pipeline.core.calls import Call, CallResult, CallState, NoAnswer, Response, StreamEvent
+from flash_eval_pipeline.core.contract.models import Model
 from flash_eval_pipeline.core.prices import PricePeriod
-from flash_eval_pipeline.core.requests import Request
+from flash_eval_pipeline.core.requests import ToolCall
 from flash_eval_pipeline.core.text import storable
-from flash_eval_pipeline.llm import faults, throttle
+from flash_eval_pipeline.llm import throttle
+from flash_eval_pipeline.llm.budget import Budget
 from flash_eval_pipeline.llm.estimates import likely_usage
 from flash_eval_pipeline.llm.faults import Fault, FaultKind
 from flash_eval_pipeline.llm.outage import OutageWatch
-from flash_eval_pipeline.llm.providers import endpoint_of, provider_of
+from flash_eval_pipeline.llm.providers import endpoint_of
+from flash_eval_pipeline.llm.providers.base import Body, Unsendable
+from flash_eval_pipeline.llm.providers.local import LocalModel
+from flash_eval_pipeline.llm.remote import RemoteModel
+from flash_eval_pipeline.llm.streaming import as_one_event
 from flash_eval_pipeline.llm.throttle import Stopped, Throttle
 from flash_eval_pipeline.llm.timing import take_turn
+from flash_eval_pipeline.llm.translation import refusal_of, write_body
 from flash_eval_pipeline.llm.waking import Waker
-from flash_eval_pipeline.llm.wire import Stopwatch, Wire, stopwatch
 
 _QUOTED_CHARS = 200
 _PARTICULARS = re.compile(r"\breq_\w+|\b\d[\d,]{3,}\b")  # request ids and token counts
-
-
-class Purse(Protocol):
-    async def reserve(self, call: Call) -> float:
-        """Set the attempt's worst case aside, or raise `Stopped`."""
-
-    def settle(self, call: Call, reserved_usd: float, answer: Response | None) -> None: ...
 
 
 class ModelClient:
@@ -50,23 +45,23 @@ class ModelClient:
         model: Model,
         prices: PricePeriod | None,
         *,
-        purse: Purse | None = None,
+        budget: Budget | None = None,
         stop_when_down: bool = False,
     ) -> None:
         self.prices = prices
-        self._key = key
-        self._purse = purse
-        self._timeout_ms = model.timeout_s * 1000
+        self._key, self._model, self._budget = key, model, budget
         self._outage = OutageWatch(model) if stop_when_down else None
         self._throttle = Throttle(model)
         self._output_tokens: int | None = None
-        self._provider = provider_of(model)
-        self._endpoint = endpoint_of(key, model)
-        wire = Wire(self._endpoint.address, model.timeout_s)
-        self._http = httpx2.AsyncClient(transport=wire)
-        patient = stop_when_down or model.max_attempts > 1  # a live call with a fallback has one attempt
-        self._waker = Waker(wire, self._endpoint, model.longest_start_s, patient) if model.longest_start_s else None
-        self._send = self._provider.connect(self._endpoint, self._http)
+        self._waker: Waker | None = None
+        self._sender: LocalModel | RemoteModel
+        if model.provider == "local":
+            self._sender = LocalModel(key, model)
+        else:
+            self._sender = RemoteModel(endpoint := endpoint_of(key, model))
+            if model.longest_start_s:
+                patient = stop_when_down or model.max_attempts > 1  # a live call with a fallback has one attempt
+                self._waker = Waker(self._sender.wire, endpoint, model.longest_start_s, patient)
         first_s = throttle.FIRST_WAIT_S
         self._retrying = AsyncRetrying(
             retry=retry_if_exception(lambda error: isinstance(error, Fault) and error.worth_retrying),
@@ -77,36 +72,32 @@ class ModelClient:
         )
 
     async def warm_up(self) -> None:
-        """Take a request through the SDK without sending it, so that its lazy imports delay no real call."""
-        await self._send(Call(self._key, "", Request.plain(".", Settings())))
+        """Load now whatever would delay the first call."""
+        await self._sender.warm_up()
 
-    async def answer(self, call: Call, on_timeout: Callable[[float], None] = lambda _: None) -> CallResult:
-        """`on_timeout` is told of each attempt that times out, with the milliseconds that it was given."""
-        failures: list[Fault] = []
-
-        def on_failure(fault: Fault) -> None:
-            failures.append(fault)
-            if fault.kind is FaultKind.SILENT:
-                on_timeout(self._timeout_ms)
-
-        result = await self._retried(call, on_failure)
-        timeouts = sum(fault.kind is FaultKind.SILENT for fault in failures)
-        if not failures:
+    async def answer(self, call: Call, state: CallState | None = None) -> CallResult:
+        state = state or CallState()
+        result = await self._retried(call, state)
+        if state.attempts == 1 and isinstance(result, Response):
             return result
-        attempts = len(failures) + isinstance(result, Response)
-        return replace(result, attempts=attempts, timeouts=timeouts, timeout_ms=self._timeout_ms if timeouts else None)
+        timeout_ms = self._model.timeout_s * 1000 if state.timeouts else None
+        return replace(result, attempts=state.attempts, timeouts=state.timeouts, timeout_ms=timeout_ms)
 
-    async def _retried(self, call: Call, on_failure: Callable[[Fault], None]) -> CallResult:
+    async def stream(
+        self, call: Call, state: CallState | None = None
+    ) -> AsyncGenerator[StreamEvent | CallResult, None]:
+        """The answer's events as they come, and last its result. Closing the stream early cancels the call."""
+        events: asyncio.Queue[StreamEvent | None] = asyncio.Queue()
+        state = state or CallState()
+        state.on_event = events.put_nowait
+        answering = asyncio.create_task(self.answer(call, state))
+        answering.add_done_callback(lambda _: events.put_nowait(None))
         try:
-            async for attempt in self._retrying.copy():
-                with attempt:
-                    return await self._attempt(call, attempt.retry_state.attempt_number, on_failure)
-        except Fault as fault:
-            return NoAnswer(self._reason(fault))
-        except Stopped as stopped:
-            self.stop(str(stopped))
-            return NoAnswer(str(stopped))
-        raise AssertionError("the last attempt returns or raises")
+            while event := await events.get():
+                yield event
+            yield answering.result()
+        finally:
+            answering.cancel()
 
     def stop(self, reason: str) -> None:
         """Start no further attempt. Those in flight still land."""
@@ -119,94 +110,82 @@ class ModelClient:
     async def close(self) -> None:
         if self._waker:
             self._waker.close()
-        await self._http.aclose()
+        await self._sender.close()
 
-    async def _attempt(self, call: Call, number: int, on_failure: Callable[[Fault], None]) -> Response:
-        async with self._throttle.slot(retry=number > 1):
-            reserved_usd = await self._purse.reserve(call) if self._purse else 0.0
-            answer = None
-            try:
-                answer = await self._paced(call, number, on_failure)
-                return answer
-            finally:
-                if self._purse:
-                    self._purse.settle(call, reserved_usd, answer)
-
-    async def _paced(self, call: Call, number: int, on_failure: Callable[[Fault], None]) -> Response:
-        likely = likely_usage(call, self._output_tokens)
-        await self._wait_for_server(number)
-        await self._throttle.pace(likely.total_tokens)
-        await take_turn()
-        self._throttle.check()
-        started = monotonic()
+    async def _retried(self, call: Call, state: CallState) -> CallResult:
         try:
-            answer = await self._exchange(call, number)
+            body = write_body(self._model, call.request, [])
+            async for attempt in self._retrying.copy():
+                with attempt:
+                    return await self._attempt(call, body, state)
+        except Unsendable as unsendable:
+            return NoAnswer(refusal_of(self._model, unsendable))
         except Fault as fault:
-            on_failure(fault)
-            self._note_failure(fault, number, started)
+            return NoAnswer(self._reason(fault))
+        except Stopped as stopped:
+            self.stop(str(stopped))
+            return NoAnswer(str(stopped))
+        raise AssertionError("the last attempt returns or raises")
+
+    async def _attempt(self, call: Call, body: Body, state: CallState) -> Response:
+        async with self._throttle.slot(retry=state.attempts > 0):
+            reserved_usd = await self._budget.reserve(call) if self._budget else 0.0
+            response = None
+            try:
+                response = await self._paced(call, body, state)
+                return response
+            finally:
+                if self._budget:
+                    self._budget.settle(call, reserved_usd, response)
+
+    async def _paced(self, call: Call, body: Body, state: CallState) -> Response:
+        likely, started = likely_usage(call, self._output_tokens), monotonic()
+        try:
+            if self._waker:
+                await self._waker.wait()
+            await self._throttle.pace(likely.total_tokens)
+            await take_turn()
+            self._throttle.check()
+            started = monotonic()
+            state.start_attempt()
+            response = self._finished(await self._sender.send(body, state))
+        except Fault as fault:
+            self._note_failure(fault, state, started)
+            if state.has_streamed:  # a second attempt would repeat what the caller has been given
+                raise Fault(FaultKind.REJECTED, fault.cause, fault.remedy, fault.said) from None
             raise
+        if state.on_event and not state.has_streamed:
+            state.pass_on(as_one_event(response))
         self._throttle.recover()
         if self._waker:
             self._waker.note(answered=True)
         if self._outage:
             self._outage.answered()
-        if answer.usage:
-            self._throttle.count_tokens(answer.usage.total_tokens - likely.total_tokens)
-            self._output_tokens = answer.usage.output_tokens
-        return answer
+        if response.usage:
+            self._throttle.count_tokens(response.usage.total_tokens - likely.total_tokens)
+            self._output_tokens = response.usage.output_tokens
+        return response
 
-    async def _wait_for_server(self, number: int) -> None:
-        try:
-            if self._waker:
-                await self._waker.wait()
-        except Fault as fault:
-            self._note_failure(fault, number, monotonic())
-            raise
+    def _finished(self, response: Response) -> Response:
+        """With its cost, and with no character that cannot be stored."""
+        calls = (ToolCall(*map(storable, (call.id, call.name, call.arguments))) for call in response.tool_calls)
+        cost_usd = self.prices.call_cost_usd(response.usage) if self.prices and response.usage else None
+        return replace(response, text=storable(response.text), tool_calls=tuple(calls), cost_usd=cost_usd)
 
-    async def _exchange(self, call: Call, number: int) -> Response:
-        token = stopwatch.set(watch := Stopwatch())
-        try:
-            answer = self._read(await self._send(call))
-        except Exception as error:
-            if isinstance(error.__cause__, Fault):  # an SDK has wrapped what the transport raised
-                raise error.__cause__ from None
-            raise
-        finally:
-            stopwatch.reset(token)
-        return replace(
-            answer,
-            text=storable(answer.text),
-            cost_usd=self.prices.call_cost_usd(answer.usage) if self.prices and answer.usage else None,
-            latency_ms=None if watch.latency_ms is None else round(watch.latency_ms, 3),
-            lag_ms=round(watch.lag_ms, 3),
-            attempts=number,
-        )
-
-    def _read(self, body: bytes | str) -> Response:
-        try:
-            document = json.loads(body)
-        except (ValueError, RecursionError):
-            document = None
-        if isinstance(document, dict) and document.get("error"):
-            raise faults.from_error_body(document)
-        try:
-            return self._provider.read(document)
-        except ValidationError:
-            remedy = "Check `provider` and `base_url`, and run the same command again."
-            raise Fault(FaultKind.TRANSIENT, "the reply was not in the provider's format", remedy) from None
-
-    def _note_failure(self, fault: Fault, number: int, started: float) -> None:
+    def _note_failure(self, fault: Fault, state: CallState, started: float) -> None:
+        if fault.kind is FaultKind.SILENT:
+            state.time_out(self._model.timeout_s * 1000)
         if self._waker:
             self._waker.note(answered=False)
         if fault.kind in (FaultKind.BUSY, FaultKind.UNREACHABLE):
             self._throttle.back_off(fault, started)
-        if self._outage and self._outage.is_down(fault, number, self._throttle.back_offs):
+        if self._outage and self._outage.is_down(fault, state.attempts, self._throttle.back_offs):
             self.stop(self._reason(fault))
         self._throttle.check()
 
     def _reason(self, fault: Fault) -> str:
         said = fault.said
-        for secret in self._endpoint.secrets:
+        for secret in self._sender.secrets:
             said = said.replace(secret, "[secret]")
         if fault.kind is FaultKind.REJECTED:
             said = _PARTICULARS.sub("…", said)

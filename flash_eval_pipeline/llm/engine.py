@@ -1,7 +1,7 @@
 """The call engine's front door: answer a step's calls, check that it can, or say what it would take."""
 
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import date
@@ -17,9 +17,10 @@ from flash_eval_pipeline.core.prices import PricePeriod
 from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.llm.estimates import likely_usage, worst_cost_usd
 from flash_eval_pipeline.llm.pricing import prices_on
-from flash_eval_pipeline.llm.providers import address_of, check_settings, endpoint_of
+from flash_eval_pipeline.llm.providers import address_of, endpoint_of
 from flash_eval_pipeline.llm.providers.recorded import Recording, read_recorded
-from flash_eval_pipeline.llm.weights import weights_version
+from flash_eval_pipeline.llm.translation import carry_over as carry_over
+from flash_eval_pipeline.llm.weights import local_weights, weights_version
 from flash_eval_pipeline.storage.journal import Journal, TimeoutLog
 
 _NOT_STORED = NoAnswer("No answer is stored for this prompt and these settings. Run again with calls allowed.")
@@ -82,14 +83,20 @@ class _Share:
         return prices_on(self.model, self._scope.priced_on)
 
     def outstanding(self) -> dict[str, Call]:
-        pairs = zip(self._keys, self._calls, strict=True)
-        return {key: call for key, call in pairs if key not in self._journal.answers}
+        """The calls that can be sent and have no stored answer. If none at all can be sent, that is an error."""
+        refusals, unanswered = self._refusals, self._unanswered()
+        if refusals.keys() == set(self._keys):
+            raise FlashEvalError(f"models.{self.name}: {Counter(refusals.values()).most_common(1)[0][0]}")
+        return {key: call for key, call in unanswered.items() if key not in refusals}
 
     def live_replies(self, fresh: dict[str, CallResult]) -> list[CallResult]:
         stored, timeouts = self._journal.answers, TimeoutLog(self._journal.path)
+
+        def unanswered(key: str) -> NoAnswer:
+            return NoAnswer(self._refusals[key]) if key in self._refusals else timeouts.counted_in(key, _NOT_STORED)
+
         return [
-            fresh.get(key)
-            or (replace(stored[key], replayed=True) if key in stored else timeouts.counted_in(key, _NOT_STORED))
+            fresh.get(key) or (replace(stored[key], replayed=True) if key in stored else unanswered(key))
             for key in self._keys
         ]
 
@@ -100,12 +107,8 @@ class _Share:
     def check(self) -> None:
         if self.is_recorded:
             self._recording().check_matches(self._scope.step, self._calls)
-        elif outstanding := self.outstanding():
-            for settings in {
-                id(call.request.settings): call.request.settings for call in outstanding.values()
-            }.values():
-                check_settings(self.name, self.model, settings)
-            endpoint_of(self.name, self.model)
+        elif self.outstanding():
+            (local_weights if self.model.provider == "local" else endpoint_of)(self.name, self.model)
             if self._contract.budget_usd is not None and not self.prices:
                 raise FlashEvalError(
                     f"`budget_usd` cannot be kept, since no price is known for '{self.model.model}'. "
@@ -132,12 +135,29 @@ class _Share:
     def _recording(self) -> Recording:
         return read_recorded(self._contract.path(self.model.path or ""))
 
+    def _unanswered(self) -> dict[str, Call]:
+        pairs = zip(self._keys, self._calls, strict=True)
+        return {key: call for key, call in pairs if key not in self._journal.answers}
+
+    @cached_property
+    def _refusals(self) -> dict[str, str]:
+        refusals = {key: carry_over(self.model, call.request).refusal for key, call in self._unanswered().items()}
+        return {key: refusal for key, refusal in refusals.items() if refusal}
+
     @cached_property
     def _keys(self) -> list[str]:
         """Each call's journal key. Stored answers are found by it, so its recipe must never change."""
+        keys = self._keys_with(dict.fromkeys(self.model.headers_env))
+        if not self.model.headers_env:
+            return keys
+        # The first release put the names of the headers' variables in too, though they change no answer.
+        pairs = zip(self._keys_with(self.model.headers_env), keys, strict=True)
+        return [older if older in self._journal.answers else key for older, key in pairs]
+
+    def _keys_with(self, headers: object) -> list[str]:
         model = self.model
-        who = [self.name, model.provider, address_of(model), model.model, model.headers_env]
-        who += filter(None, [weights_version(model)])
+        who = [self.name, model.provider, address_of(model), model.model, headers]
+        who += filter(None, [weights_version(model), model.region, model.project])
         return [fingerprint([who, call.input_id, call.repeat, *_asked(call.request)]) for call in self._calls]
 
 

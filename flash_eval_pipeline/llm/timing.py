@@ -11,21 +11,24 @@ _LONGEST_POLL_S = 0.005
 
 
 class _WatchfulSelector(selectors.DefaultSelector):
-    """Notes the earliest moment at which the data found by each poll can have arrived."""
+    """Notes the earliest moment at which the data now being read can have arrived.
+
+    A call is woken in the turn of the loop after its data was found, so that moment is the last poll but one's.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self.arrived_after = self._last_look = perf_counter()
+        self.arrived_after = self._found_after = self._last_look = perf_counter()
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        self.arrived_after, self._last_look = self._last_look, perf_counter()
+        self.arrived_after, self._found_after, self._last_look = self._found_after, self._last_look, perf_counter()
         ready = super().select(0)
         if ready or timeout == 0:
             return ready
         # Short waits, because one that overruns shows that the thread was kept from running.
         wait_s = min(timeout or _LONGEST_POLL_S, _LONGEST_POLL_S)
         ready = super().select(wait_s)
-        self.arrived_after = self._last_look = min(perf_counter(), self._last_look + wait_s)
+        self.arrived_after = self._found_after = self._last_look = min(perf_counter(), self._last_look + wait_s)
         return ready
 
 

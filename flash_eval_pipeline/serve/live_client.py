@@ -10,7 +10,7 @@ from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.llm.client import ModelClient
 from flash_eval_pipeline.llm.pricing import prices_on
-from flash_eval_pipeline.llm.providers import check_settings
+from flash_eval_pipeline.llm.translation import carry_over
 
 _NO_REAL_LIMIT = 1024
 
@@ -23,7 +23,8 @@ class LiveClient(ModelClient):
         if model.provider == "recorded":
             raise FlashEvalError(f"Model '{key}' is a file of recorded answers, which cannot serve a live call.")
         self._settings = model.settings
-        check_settings(key, model, self._settings)
+        if refusal := carry_over(model, Request.plain("Hello.", self._settings)).refusal:
+            raise FlashEvalError(f"models.{key}: {refusal}")
         live = {"concurrency": _NO_REAL_LIMIT} | ({"max_attempts": 1} if has_fallback else {})
         unset = live.keys() - contract.models[key].model_fields_set
         self._model = model.model_copy(update={name: live[name] for name in unset})

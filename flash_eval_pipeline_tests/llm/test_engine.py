@@ -1,3 +1,4 @@
+import json
 import threading
 import time
 from dataclasses import replace
@@ -7,6 +8,7 @@ import pytest
 
 from flash_eval_pipeline.core.calls import NoAnswer, Response
 from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.llm.engine import answer_calls, check_ready, plan_calls
 from flash_eval_pipeline_tests.llm.tools import (
@@ -15,6 +17,7 @@ from flash_eval_pipeline_tests.llm.tools import (
     ask,
     calls_for,
     contract_with,
+    journal_file,
     scope,
     start_child,
 )
@@ -46,6 +49,28 @@ def test_whatever_can_change_an_answer_is_called_again(tmp_path):
         assert [reply.replayed for reply in replies] == [True, False, False, False, False]
         assert not answer_calls(contract, scope(day=DAY + timedelta(1)), [call])[0].replayed
     assert len(one.requests) == 8
+
+
+def test_a_renamed_header_variable_costs_no_call(tmp_path, monkeypatch):
+    for variable in ("OLD", "NEW"):
+        monkeypatch.setenv(variable, "the same token")
+    with ModelServer() as server:
+        entries = [{"Modal-Key": "OLD"}, {"Modal-Key": "NEW"}, {"X-Route": "NEW"}]
+        replies = [ask(tmp_path, server.entry("openai", headers_env=headers))[0] for headers in entries]
+    assert [reply.replayed for reply in replies] == [False, True, False]
+
+
+@pytest.mark.parametrize("headers", [{}, {"Modal-Key": "TOKEN"}])
+def test_an_answer_under_the_first_releases_key_is_found(tmp_path, monkeypatch, headers):
+    monkeypatch.setenv("TOKEN", "token")
+    with ModelServer() as server:
+        entry = server.entry("openai", headers_env=headers, max_tokens=5)
+        ask(tmp_path, entry)
+        who = ["m", "openai", entry["base_url"], "m", headers]
+        key = fingerprint([who, "0", 0, [{"role": "user", "content": "0"}], {"max_tokens": 5}])
+        line = json.loads(journal_file(tmp_path).read_text())
+        journal_file(tmp_path).write_text(json.dumps(line | {"key": key}) + "\n")
+        assert ask(tmp_path, entry)[0].replayed
 
 
 def test_planning_and_stored_only_need_no_key_but_calling_does(tmp_path, monkeypatch):

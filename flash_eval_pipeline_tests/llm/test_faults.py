@@ -1,6 +1,5 @@
 import threading
 import time
-from dataclasses import replace
 
 import pytest
 
@@ -64,7 +63,9 @@ def error(status, **details):
         ("openai", error(429, code="insufficient_quota"), "is spent"),
         ("openai", error(200, code=402), "is spent"),
         ("openai", error(404), "not found"),
-        ("openai", replace(error(429), headers={"retry-after": 3600}), "60 minutes"),
+        ("google", error(429, status_text="Your project has exceeded its monthly spending cap."), "is spent"),
+        ("google", error(429, status_text="Your prepayment credits are depleted."), "is spent"),
+        ("anthropic", error(400, detail="You have reached your specified API usage limits."), "is spent"),
     ],
 )
 def test_a_fatal_fault_stops_its_model_and_no_other(tmp_path, provider, fault, cause):
@@ -76,6 +77,67 @@ def test_a_fatal_fault_stops_its_model_and_no_other(tmp_path, provider, fault, c
     assert cause in reason and "no, [secret]" in reason
     assert [reply.text for reply in replies[10:]] == ["ok"] * 10
     assert len(server.requests) <= 12
+
+
+@pytest.mark.parametrize(
+    ("provider", "said"),
+    [
+        *(("openai", said) for said in ("abort", "error", "insufficient_system_resource")),
+        *(("google", said) for said in ("OTHER", "MALFORMED_RESPONSE", None)),
+        ("anthropic", None),
+    ],
+)
+def test_a_reply_that_the_server_ended_is_retried_and_never_stored(tmp_path, provider, said):
+    with ModelServer(first_fails(Scripted("half", stop=said))) as server:
+        assert [(reply.text, reply.attempts) for reply in ask(tmp_path, server.entry(provider))] == [("ok", 2)]
+        server.reply = lambda request: Scripted("half", stop=said)
+        (reply,) = ask(tmp_path, server.entry(provider, max_attempts=2), step="always")
+    assert "gave up" in reply.reason and journalled(tmp_path, "always") == 0
+
+
+@pytest.mark.parametrize(
+    ("said", "cause", "most"), [("PUP_LIMITED_DISABLED", "disabled", 1), ("CONTINUATION", "continued", 3)]
+)
+def test_geminis_reasons_that_are_no_answer(tmp_path, said, cause, most):
+    with ModelServer(lambda request: Scripted("half", stop=said)) as server:
+        replies = ask(tmp_path, server.entry("google", concurrency=1), 3)
+    assert all(cause in reply.reason for reply in replies) and len(server.requests) == most
+
+
+@pytest.mark.parametrize(
+    ("fault", "text", "stop"),
+    [
+        (error(400, code="json_validate_failed", failed_generation='{"a":'), '{"a":', "failed"),
+        (error(400, code="tool_use_failed"), "", "failed"),
+        (error(400, code="content_filter"), "", "blocked"),
+        (Scripted("Output blocked by content filtering policy", status=400), "", "blocked"),
+    ],
+)
+def test_an_error_about_what_the_model_wrote_is_an_unusable_answer_for_good(tmp_path, fault, text, stop):
+    with ModelServer(first_fails(fault)) as server:
+        replies = [*ask(tmp_path, server.entry("openai")), *ask(tmp_path, server.entry("openai"))]
+    assert [(reply.text, reply.stop, reply.usage) for reply in replies] == [(text, stop, None)] * 2
+    assert len(server.requests) == 1
+
+
+COME_BACK_TOMORROW = Scripted(status=429, headers={"retry-after": 86400})
+
+
+@pytest.mark.parametrize(
+    ("fault", "oversized"),
+    [(COME_BACK_TOMORROW, {7}), (Scripted("Request too large for m", status=429), set(range(0, 60, 6)))],
+)
+def test_prompts_that_are_over_a_limit_do_not_stop_the_others(tmp_path, fault, oversized):
+    with ModelServer(lambda request: fault if int(request.prompt) in oversized else "ok") as server:
+        replies = ask(tmp_path, server.entry("openai", concurrency=2), 60)
+    assert {n for n, reply in enumerate(replies) if isinstance(reply, NoAnswer)} == oversized
+    assert len(server.requests) == 60
+
+
+def test_a_long_wait_that_every_call_is_asked_for_stops_the_model(tmp_path):
+    with ModelServer(lambda request: COME_BACK_TOMORROW) as server:
+        (reason,) = {reply.reason for reply in ask(tmp_path, server.entry("openai", concurrency=2), 200)}
+    assert "1440 minutes" in reason and len(server.requests) < 20
 
 
 @pytest.mark.parametrize("status", [500, 400])

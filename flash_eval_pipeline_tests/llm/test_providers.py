@@ -45,7 +45,7 @@ def test_an_answer_keeps_text_tokens_cost_and_served_model(tmp_path, provider, m
         ("anthropic", "pause_turn", "failed"),
         ("google", "MAX_TOKENS", "cut_off"),
         ("google", "RECITATION", "blocked"),
-        ("google", "CONTINUATION", "failed"),
+        ("google", "MALFORMED_FUNCTION_CALL", "failed"),
         ("openai", "length", "cut_off"),
         ("openai", "content_filter", "blocked"),
         ("openai", "refused", "refused"),
@@ -81,6 +81,7 @@ CHOICES = [{"message": {"content": "x"}, "finish_reason": "stop"}]
             "anthropic",
             {
                 "content": [],
+                "stop_reason": "end_turn",
                 "usage": {
                     "input_tokens": 10,
                     "output_tokens": 5,
@@ -105,7 +106,7 @@ CHOICES = [{"message": {"content": "x"}, "finish_reason": "stop"}]
         (
             "google",
             {
-                "candidates": [{}],
+                "candidates": [{"finishReason": "MAX_TOKENS"}],
                 "usageMetadata": {"promptTokenCount": 130, "cachedContentTokenCount": 100, "thoughtsTokenCount": 5},
             },
             Usage(30, 5, 100),
@@ -146,3 +147,4 @@ def test_ones_own_server_needs_no_key_and_never_sees_openais(tmp_path, monkeypat
         monkeypatch.setenv(variable, "for-openai-alone")
     _, (request,) = one(tmp_path, "openai", Scripted(), api_key_env=None)
     assert "for-openai-alone" not in json.dumps(request.headers)
+    assert "authorization" not in request.headers

@@ -7,25 +7,18 @@ with ModelServer(lambda request: "positive") as server:
 import json
 import os
 import re
+import ssl
 import sys
 import threading
 import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
+
+from flash_eval_pipeline_tests.support.replies import events_of, reply_body
 
 KEY_ENV = "MODEL_SERVER_KEY"
 KEY = "dummy-key-for-the-loopback-server"
-
-_STOPS = {
-    "anthropic": {
-        "complete": "end_turn",
-        "cut_off": "max_tokens",
-        "refused": "refusal",
-        "blocked": "refusal",
-    },
-    "google": {"complete": "STOP", "cut_off": "MAX_TOKENS", "refused": "SAFETY", "blocked": "SAFETY"},
-    "openai": {"complete": "stop", "cut_off": "length", "refused": "stop", "blocked": "content_filter"},
-}
 
 
 @dataclass
@@ -42,6 +35,8 @@ class Scripted:
     headers: dict = field(default_factory=dict)
     body: object = None  # sent in place of the usual body: text or bytes as they are, anything else as JSON
     drop: bool = False  # close the connection without a reply
+    tool_calls: tuple = ()  # each a name, and its arguments as an object
+    events: int | None = None  # end a stream after so many events
 
 
 @dataclass
@@ -53,18 +48,25 @@ class Request:
     body: dict
     headers: dict  # names in lower case
     arrived: float  # time.monotonic()
+    path: str = ""
+    sent: bytes = b""  # the body as it came
 
 
 class ModelServer:
     """`reply(request)` gives a text or a `Scripted`. It runs in a thread per connection, and may block."""
 
-    def __init__(self, reply=lambda request: "ok"):
+    def __init__(self, reply=lambda request: "ok", certificate=None):
+        """`certificate`, a file with a certificate and its key, makes it serve HTTPS."""
         self.reply = reply
         self.requests = []
         self._closing = threading.Event()
         self._http = _Listener(("127.0.0.1", 0), _Handler)
         self._http.owner = self
-        self.url = f"http://127.0.0.1:{self._http.server_port}"
+        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self._http.server_port}"
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(certificate)
+            self._http.socket = context.wrap_socket(self._http.socket, server_side=True)
 
     def __enter__(self):
         threading.Thread(target=self.serve, daemon=True).start()
@@ -105,17 +107,21 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             return
         headers = {name.lower(): value for name, value in self.headers.items()}
-        request = _read_request(self.path, json.loads(sent), headers, arrived)
+        request = _read_request(self.path, sent, headers, arrived)
         owner.requests.append(request)
         reply = owner.reply(request)
         reply = Scripted(reply) if isinstance(reply, str) else reply
         if owner._closing.wait(max(0, arrived + reply.delay_s - time.monotonic())) or reply.drop:
             self.close_connection = True
+        elif reply.body is not None:
+            self._send(reply, reply.body)
+        elif reply.status == 200 and (request.body.get("stream") or ":streamGenerateContent" in self.path):
+            self._send(reply, "".join(events_of(request, reply)[: reply.events]), "text/event-stream")
         else:
-            self._send(reply, _body(request, reply) if reply.body is None else reply.body)
+            self._send(reply, reply_body(request, reply))
 
-    def _send(self, reply, body):
-        kind = "text/html" if isinstance(body, str | bytes) else "application/json"
+    def _send(self, reply, body, kind=None):
+        kind = kind or ("text/html" if isinstance(body, str | bytes) else "application/json")
         if not isinstance(body, bytes):
             body = (body if isinstance(body, str) else json.dumps(body)).encode()
         headers = {"content-type": kind, "content-length": len(body), **reply.headers}
@@ -126,58 +132,19 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write("\r\n".join([*lines, "", ""]).encode() + body)
 
 
-def _read_request(path, body, headers, arrived):
-    if gemini := re.search(r"/models/(.+):generateContent", path):
+def _read_request(path, sent, headers, arrived):
+    body = json.loads(sent)
+    if gemini := re.search(r"/models/(.+):(generate|streamGenerate)Content", path):
         provider, model = "google", gemini[1]
         turns = [(turn.get("role", "user"), _text(turn["parts"])) for turn in body["contents"]]
         system = _text(body.get("systemInstruction", {}).get("parts"))
     else:
-        provider, model = "anthropic" if path.endswith("/messages") else "openai", body["model"]
-        turns = [(turn["role"], _text(turn["content"])) for turn in body["messages"]]
+        provider = "openai" if "/chat/completions" in path else "anthropic"
+        model = body.get("model") or re.search(r"/models?/(.+)[:/]", unquote(path))[1]  # a cloud's is in the path
+        turns = [(turn["role"], _text(turn.get("content"))) for turn in body["messages"]]
         system = _text(body.get("system")) or dict(turns).get("system")
-    return Request(provider, model, dict(turns).get("user", ""), system, body, headers, arrived)
+    return Request(provider, model, dict(turns).get("user", ""), system, body, headers, arrived, path, sent)
 
 
 def _text(content):
     return "".join(part.get("text", "") for part in content) if isinstance(content, list) else content
-
-
-def _body(request, reply):
-    if reply.status >= 400:
-        return {"type": "error", "error": {"type": "api_error", "code": reply.status, "message": reply.text}}
-    stop = _STOPS[request.provider].get(reply.stop, reply.stop)
-    model = reply.served_model or request.model
-    if request.provider == "anthropic":
-        return {
-            "id": "m",
-            "type": "message",
-            "role": "assistant",
-            "model": model,
-            "content": [{"type": "text", "text": reply.text}],
-            "stop_reason": stop,
-            "usage": {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens},
-        }
-    if request.provider == "google":
-        content = {"role": "model", "parts": [{"text": reply.text}]}
-        return {
-            "candidates": [{"content": content, "finishReason": stop}],
-            "usageMetadata": {
-                "promptTokenCount": reply.input_tokens,
-                "candidatesTokenCount": reply.output_tokens,
-                "totalTokenCount": reply.input_tokens + reply.output_tokens,
-            },
-            "modelVersion": model,
-        }
-    message = {"role": "assistant", "refusal" if reply.stop == "refused" else "content": reply.text}
-    return {
-        "id": "c",
-        "object": "chat.completion",
-        "created": 1,
-        "model": model,
-        "choices": [{"index": 0, "finish_reason": stop, "message": message}],
-        "usage": {
-            "prompt_tokens": reply.input_tokens,
-            "completion_tokens": reply.output_tokens,
-            "total_tokens": reply.input_tokens + reply.output_tokens,
-        },
-    }

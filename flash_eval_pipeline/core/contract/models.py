@@ -12,6 +12,12 @@ from flash_eval_pipeline.core.record import Record, exact
 
 _MODAL_HOSTS = (".modal.run", ".modal.direct")
 _MODAL_COLD_START_S = 600
+_ALLOWED_QUERY = re.compile(r"(api-version=[\w.-]+)?")
+_CLOUDS = {
+    "bedrock": (("anthropic",), {"region"}),
+    "vertex": (("anthropic", "google"), {"region", "project"}),
+    "azure": (("anthropic", "openai"), {"base_url"}),
+}
 
 
 class Price(Record):
@@ -83,7 +89,7 @@ def _given(settings: Settings) -> list[str]:
 def address_problem(address: str) -> str | None:
     try:
         url = urlsplit(address)
-        if "@" in url.netloc or url.query:
+        if "@" in url.netloc or not _ALLOWED_QUERY.fullmatch(url.query):
             return "an address takes no password or query; give secrets by `api_key_env` or `headers_env`"
         if url.scheme in ("http", "https") and url.hostname and url.port != 0 and not re.search(r"\s", address):
             return None
@@ -102,6 +108,9 @@ class Model(Settings):
     adapter: str | None = Field(None, description="The folder of the LoRA adapter that is loaded, or being served.")
     path: str | None = Field(default=None, description="For `recorded`: the file of answers.")
     base_url: str | None = None
+    cloud: Literal["bedrock", "vertex", "azure"] | None = Field(None, description="Who serves it, if not its maker.")
+    region: str | None = Field(None, pattern=r"^[a-z0-9-]+$", description="At Bedrock or Vertex, such as us-east-1.")
+    project: str | None = Field(None, pattern=r"^[\w.:-]+$", description="At Vertex: the Google Cloud project's id.")
     api_key_env: EnvName | None = Field(default=None, description="Default: the provider's usual variable.")
     headers_env: dict[str, EnvName] = Field(default={}, description="Header name to the variable with its value.")
     price: Price | None = Field(default=None, description="Default: the price that genai-prices lists.")
@@ -136,6 +145,20 @@ class Model(Settings):
         needed = "path" if self.provider == "recorded" else "model"
         if getattr(self, needed) is None:
             raise ValueError(f"provider '{self.provider}' needs `{needed}`")
+        return self
+
+    @model_validator(mode="after")
+    def _says_which_cloud(self) -> Self:
+        providers, needed = _CLOUDS.get(self.cloud or "", ((self.provider,), set()))
+        if self.provider not in providers:
+            raise ValueError(f"`cloud: {self.cloud}` goes with provider {' or '.join(map(repr, providers))}")
+        for key in ("base_url", "region", "project"):
+            if key in needed and not getattr(self, key):
+                raise ValueError(f"`cloud: {self.cloud}` needs `{key}`")
+            if key not in {*needed, "base_url"} and getattr(self, key):
+                raise ValueError(f"`{key}` goes with `cloud: vertex`{' or `cloud: bedrock`' * (key == 'region')}")
+        if "?" in (self.base_url or "") and self.provider != "openai":
+            raise ValueError("`base_url`: `api-version` goes with provider 'openai'")
         return self
 
     @model_validator(mode="after")

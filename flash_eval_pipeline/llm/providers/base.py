@@ -1,83 +1,100 @@
-"""What a provider's module offers, and what the modules share."""
+"""What a provider's package offers, and what the packages share."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any, Protocol
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from flash_eval_pipeline.core.calls import Call, Message, Response
-from flash_eval_pipeline.core.contract.models import Settings
+from flash_eval_pipeline.core.calls import Response, ToolCallDelta
+from flash_eval_pipeline.core.contract.models import Model
 from flash_eval_pipeline.core.errors import suggest
+from flash_eval_pipeline.core.requests import Request
 
 if TYPE_CHECKING:
     import httpx2
 
-    from flash_eval_pipeline.llm.weights import Weights
-
-Send = Callable[[Call], Awaitable[bytes | str]]
-Count = Annotated[int, Field(ge=0, lt=2**31)] | None
+Body = dict[str, Any]
+Chosen = dict[str, Any]  # a request's settings by our names: the contract's, over the application's own
+Objection = tuple[str, str]  # a setting's name, and why the model cannot take it, with the remedy
+SdkCall = Callable[[Body, bool], object]  # given a body, and whether to stream
 Label = Annotated[str, Field(max_length=500)] | None
+
+
+class Unsendable(Exception):
+    """A request that a model cannot be sent. The message says why, and what to do."""
 
 
 @dataclass(frozen=True)
 class Endpoint:
+    model: Model
     address: str
-    model: str
     api_key: str | None = field(repr=False)
     headers: dict[str, str] = field(repr=False)
-    weights: "Weights | None" = None  # of a local model, which has no address
+    credentials: dict[str, Any] = field(repr=False, default_factory=dict)  # a cloud's, as arguments for its SDK
 
     @property
     def secrets(self) -> list[str]:
         """What must not be quoted. A header may be a scheme and a token; a short value would match words."""
-        values = [self.api_key or "", *self.headers.values()]
-        return [value.split()[-1] for value in values if value and len(value.split()[-1]) >= 6]
+        values = [self.api_key, *self.headers.values(), *self.credentials.values()]
+        tokens = [value.split()[-1] for value in values if isinstance(value, str)]
+        return [token for token in tokens if len(token) >= 6]
+
+
+class Writer(Protocol):
+    """A module that puts a request into a provider's format. It adds to `lost` whatever it cannot carry over."""
+
+    FORMAT: str | None
+    # Where each setting that the format has can stand in a body, as dotted paths. It is written to the first.
+    PLACES: dict[str, tuple[str, ...]]
+
+    def objections(self, model: Model, chosen: Chosen) -> Iterator[Objection]: ...
+
+    def value_of(self, model: Model, name: str, value: Any, lost: list[str]) -> Body | None:
+        """The fields for a setting that is not simply written to its place, else None."""
+
+    def conversation(self, model: Model, request: Request, lost: list[str]) -> Body:
+        """The system text, the turns and the tools."""
+
+    def with_system(self, body: Body, text: str) -> Body:
+        """A logged body with this text in place of its own system text."""
+
+    def finish(self, model: Model, request: Request, chosen: Chosen, body: Body) -> Body:
+        """The body with the model's name and whatever else is required. It may raise `Unsendable`."""
+
+
+class Reader(Protocol):
+    def read(self, document: object) -> Response:
+        """All but cost and timing. Raises `ValidationError` for what is not a reply."""
+
+    def read_event(self, event: Any, outline: Body) -> Iterator[str | ToolCallDelta]:
+        """The pieces in one event of a stream. The rest, such as usage, goes into `outline`, for `read` to take."""
 
 
 class Provider(Protocol):
-    """A module in this package. It imports its SDK inside `connect`, and nowhere else."""
+    """A package in this one. It imports its SDK inside `connect`, and nowhere else."""
 
     ADDRESS: str
     ADDRESS_ENV: str
     KEY_ENVS: tuple[str, ...]
     OTHERS_SERVE_IT: bool  # if so, the usual key is not sent to another `base_url`
+    STREAM_FIELDS: Body
+    writer: Writer
+    reader: Reader
 
-    def problem_with(self, settings: Settings) -> str | None:
-        """Why these settings cannot be sent, as the end of a sentence about the provider."""
+    def connect(self, endpoint: Endpoint, http: "httpx2.Client") -> SdkCall:
+        """A function that has the SDK make one request through `http`."""
 
-    def connect(self, endpoint: Endpoint, http: "httpx2.AsyncClient") -> Send:
-        """A function that makes one request through `http`, with no retry, and gives the reply's body."""
-
-    def read(self, document: object) -> Response:
-        """Text, stop, served model and usage. Raises `ValidationError` for what is not a reply."""
+    def headers_for(self, endpoint: Endpoint, body: Body) -> dict[str, str | None]:
+        """Headers that replace the SDK's. None takes one out."""
 
 
-class Wired(BaseModel):
+class ReplyModel(BaseModel):
     """The part of a reply that we read. The SDKs' own types check nothing, and are slower to build."""
 
     model_config = ConfigDict(protected_namespaces=())
 
 
-def level_problem(settings: Settings, levels: Sequence[str]) -> str | None:
-    if isinstance(level := settings.thinking, str) and level not in levels:
-        return f"has no `thinking` level '{level}'. {suggest(level, [*levels, 'true', 'false'])}"
-    return None
-
-
-def split_system(call: Call) -> tuple[str, list[Message]]:
-    """For providers that take the system prompt apart from the turns."""
-    turns = [message for message in call.request.messages if message["role"] not in ("system", "developer")]
-    texts = [message["content"] for message in call.request.messages if message["role"] in ("system", "developer")]
-    return "\n\n".join(filter(None, [call.request.settings.system, *texts])), turns
-
-
-def request_body(fields: dict[str, Any], settings: Settings) -> dict[str, Any]:
-    """The fields that are set, with `extra_body` merged in. A null there takes a field out."""
-    merged = _merged(fields, settings.extra_body or {})
-    return {name: value for name, value in merged.items() if value is not None}
-
-
-def _merged(base: dict[str, Any], extra: dict[str, Any]) -> dict[str, Any]:
-    both = [name for name in extra if isinstance(extra[name], dict) and isinstance(base.get(name), dict)]
-    return base | extra | {name: _merged(base[name], extra[name]) for name in both}
+def level_objections(level: object, levels: Sequence[str]) -> Iterator[Objection]:
+    if isinstance(level, str) and level not in levels:
+        yield "thinking", f"has no `thinking` level '{level}'. {suggest(level, levels)}"

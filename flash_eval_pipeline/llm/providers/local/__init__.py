@@ -4,28 +4,24 @@ All local models answer on one thread, so that none slows another, and adapters 
 """
 
 import asyncio
-import json
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from threading import Event
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jinja2 import TemplateError
 
-from flash_eval_pipeline.core.calls import Call
-from flash_eval_pipeline.core.contract.models import Settings
+from flash_eval_pipeline.core.calls import CallState, Response, Usage
+from flash_eval_pipeline.core.contract.models import Model
 from flash_eval_pipeline.llm import local_models
 from flash_eval_pipeline.llm.faults import Fault, FaultKind
-from flash_eval_pipeline.llm.providers.base import Endpoint, Send, split_system
-from flash_eval_pipeline.llm.providers.openai import read
-from flash_eval_pipeline.llm.weights import Weights
-from flash_eval_pipeline.llm.wire import stopwatch
+from flash_eval_pipeline.llm.providers.base import Body
+from flash_eval_pipeline.llm.providers.local import writer
+from flash_eval_pipeline.llm.weights import Weights, local_weights
 
-if TYPE_CHECKING:
-    import httpx2
-
-__all__ = ["connect", "problem_with", "read"]
+__all__ = ["LocalModel", "writer"]
 
 ADDRESS = ADDRESS_ENV = ""
 
@@ -34,27 +30,26 @@ _THREAD = ThreadPoolExecutor(1, "flash-eval-local-models")
 _LOADED: dict[tuple[str, str | None], "_Base"] = {}
 
 
-def problem_with(settings: Settings) -> str | None:
-    given = [name for name in ("thinking", "json_schema", "extra_body") if getattr(settings, name)]
-    return f"takes no `{given[0]}`. Remove it, or serve the model with vLLM." if given else None
+class LocalModel:
+    secrets = ()
 
+    def __init__(self, key: str, model: Model) -> None:
+        self._weights = local_weights(key, model)
+        self._served_model = "@".join(filter(None, [model.model, self._weights.version]))
 
-def connect(endpoint: Endpoint, http: "httpx2.AsyncClient") -> Send:
-    weights = endpoint.weights
-    assert weights
+    async def warm_up(self) -> None:
+        await asyncio.wrap_future(_THREAD.submit(_ready, self._weights))
 
-    async def send(call: Call) -> str:
-        if (watch := stopwatch.get()) is None:  # a rehearsal, which is the time to load
-            await asyncio.wrap_future(_THREAD.submit(_ready, weights))
-            return "{}"
+    async def close(self) -> None:
+        """The weights stay loaded for the next step."""
+
+    async def send(self, body: Body, state: CallState) -> Response:
         abandoned = Event()
         try:
-            reply, watch.latency_ms = await asyncio.wrap_future(_THREAD.submit(_answer, weights, call, abandoned))
+            response = await asyncio.wrap_future(_THREAD.submit(_answer, self._weights, body, abandoned))
         finally:
             abandoned.set()
-        return json.dumps(reply | {"model": "@".join(filter(None, [endpoint.model, weights.version]))})
-
-    return send
+        return replace(response, served_model=self._served_model)
 
 
 class _Base:
@@ -84,20 +79,20 @@ def _ready(weights: Weights) -> _Base:
     return _LOADED[key]
 
 
-def _answer(weights: Weights, call: Call, abandoned: Event) -> tuple[dict[str, Any], float]:
-    """A reply in OpenAI's format, and the time that it took without the loading or the queue."""
+def _answer(weights: Weights, body: Body, abandoned: Event) -> Response:
+    """Its latency leaves out the loading and the queue."""
     import torch
 
     base = _ready(weights)
     started, model, tokenizer = perf_counter(), base.model, base.tokenizer
-    prompt = _tokens(call, tokenizer).to(model.device)
-    length, wanted = prompt["input_ids"].shape[1], call.request.settings.max_tokens or _DEFAULT_MAX_TOKENS
+    prompt = _tokens(body["messages"], tokenizer).to(model.device)
+    length, wanted = prompt["input_ids"].shape[1], body.get("max_tokens") or _DEFAULT_MAX_TOKENS
     room = getattr(model.config, "max_position_embeddings", length + wanted) - length
     if room < 1:
         raise Fault(FaultKind.REJECTED, "the prompt is longer than the model can read", "Shorten it.")
     own_ends = model.generation_config.eos_token_id
     ends = [tokenizer.eos_token_id, *(own_ends if isinstance(own_ends, list) else filter(None, [own_ends]))]
-    temperature = call.request.settings.temperature
+    temperature = body.get("temperature")
     try:
         tokens = model.generate(
             **prompt,
@@ -112,14 +107,13 @@ def _answer(weights: Weights, call: Call, abandoned: Event) -> tuple[dict[str, A
             FaultKind.REJECTED, "the GPU ran out of memory", "Shorten the prompt, or use a larger GPU."
         ) from None
     text = tokenizer.decode(tokens, skip_special_tokens=True)
-    choice = {"message": {"content": text}, "finish_reason": "stop" if tokens[-1] in ends else "length"}
-    reply = {"choices": [choice], "usage": {"prompt_tokens": length, "completion_tokens": len(tokens)}}
-    return reply, (perf_counter() - started) * 1000
+    usage, latency_ms = Usage(length, len(tokens)), round((perf_counter() - started) * 1000, 3)
+    if tokens[-1] in ends:
+        return Response(text, "complete", "stop", usage=usage, latency_ms=latency_ms)
+    return Response(text, "cut_off", "length", usage=usage, latency_ms=latency_ms)
 
 
-def _tokens(call: Call, tokenizer: Any) -> Any:
-    system, turns = split_system(call)
-    messages = [{"role": "system", "content": system}, *turns] if system else turns
+def _tokens(messages: list[Body], tokenizer: Any) -> Any:
     try:
         return tokenizer.apply_chat_template(
             messages, add_generation_prompt=True, return_tensors="pt", return_dict=True
