@@ -71,6 +71,7 @@ class Original:
     format: WireFormat
     body: dict[str, Any]
     untranslated: tuple[str, ...] = ()  # what the body holds that the other fields of a `Request` cannot
+    essential: str | None = None  # one of those, such as a document, without which the request makes no sense
 
 
 @dataclass(frozen=True, slots=True)

@@ -51,6 +51,8 @@ def write_body(model: Model, request: Request, lost: list[str]) -> Body:
     if original and original.format == writer.FORMAT:
         body, written = _cleared(writer, original.body, fixed, left_out, chosen)
         body = writer.with_system(body, settings.system) if settings.system else body
+    elif original and original.essential:
+        raise Unsendable(f"cannot be sent {original.essential} in another provider's format. Choose another model.")
     else:
         left_out += [name for name in chosen if name not in writer.PLACES]
         written = {name: value for name, value in chosen.items() if name in writer.PLACES}

@@ -33,7 +33,8 @@ def read_request(value: Any, *, model: str | None = None) -> Request:
         return _request(draft, None, dropped | draft.untranslated)
     if format == "responses" and "messages" in body:
         body["input"] = body["messages"]
-    return _request(draft, Original(format, bodies.as_logged(body, format), _listed(draft.untranslated)), dropped)
+    original = Original(format, bodies.as_logged(body, format), _listed(draft.untranslated), draft.foreign_content)
+    return _request(draft, original, dropped)
 
 
 def read_body(body: dict[str, Any], format: WireFormat) -> Request:
@@ -43,7 +44,8 @@ def read_body(body: dict[str, Any], format: WireFormat) -> Request:
     except Unreadable as reason:
         raise Unreadable(f"a request {reason}") from None
     untranslated = draft.untranslated | {f"`{key}`" for key in bodies.unknown_settings(body)}
-    return _request(draft, Original(format, bodies.as_received(body), _listed(untranslated)), set())
+    original = Original(format, bodies.as_received(body), _listed(untranslated), draft.foreign_content)
+    return _request(draft, original, set())
 
 
 def _draft(body: dict[str, Any]) -> Draft:

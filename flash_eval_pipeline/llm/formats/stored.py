@@ -18,6 +18,7 @@ def dump_request(request: Request) -> str:
         "forced_tool": request.forced_tool,
         "sampling": request.sampling,
         "original": original and {"format": original.format, "body": original.body, "lost": original.untranslated},
+        "essential": original and original.essential,
         "dropped": request.dropped,
     }
     return as_text({key: value for key, value in document.items() if value})
@@ -32,7 +33,8 @@ def load_request(text: str) -> Request:
         tool_choice=document.get("tool_choice"),
         forced_tool=document.get("forced_tool"),
         sampling=document.get("sampling", {}),
-        original=original and Original(original["format"], original["body"], tuple(original["lost"])),
+        original=original
+        and Original(original["format"], original["body"], tuple(original["lost"]), document.get("essential")),
         dropped=tuple(document.get("dropped", ())),
     )
 
