@@ -69,8 +69,16 @@ def plan(
     changes = [change for setup in setups for change in unamended(lock, setup)]
     for change in changes:
         tell(f"Warning: a run would be refused until this is amended: {change}")
+    warnings = [f"{setup.operation}: {warning}" for setup in setups for warning in setup.warnings]
+    for warning in warnings:
+        tell(f"Warning: {warning}")
     if as_json:
-        extra = {"budget_usd": contract.budget_usd, "prompts": prompts, "needs_amendment": changes}
+        extra = {
+            "budget_usd": contract.budget_usd,
+            "prompts": prompts,
+            "needs_amendment": changes,
+            "warnings": warnings,
+        }
         return print_json({"run_date": day, **totals, "models": plans, **extra})
     for each in prompts:
         system = f"[system]\n{each['system']}\n[user]\n" if each["system"] else ""
@@ -99,13 +107,15 @@ def _total(values: list[Any]) -> Any:
 
 
 def _prompts(setups: list["Setup"], input_id: str) -> list[dict[str, Any]]:
+    from flash_eval_pipeline.llm.formats.transcript import transcript
+
     found = [
         {
             "operation": setup.operation,
             "model": call.model,
             "input_id": call.input_id,
             "system": call.request.settings.system,
-            "prompt": call.request.turns[0].text,
+            "prompt": transcript(call.request),
         }
         for setup in setups
         for call in setup.calls

@@ -28,7 +28,7 @@ def output_rows(
     calls: Sequence[Call], replies: Sequence[CallResult], rules: Rules, prices: Prices, paid_on: date
 ) -> list[Output]:
     return [
-        _output(call, reply, prices.get(call.model), None if rules.models[call.model].prompt is None else paid_on)
+        _output(call, reply, prices.get(call.model), paid_on if rules.models[call.model].is_called else None)
         for call, reply in zip(calls, replies, strict=True)
     ]
 
@@ -94,10 +94,11 @@ def _output(call: Call, reply: CallResult, price: PriceSchedule | None, paid_on:
 def score_rows(samples: Sequence[Sample], outputs: Sequence[Output], rules: ScoringRules) -> list[Score]:
     scorer = Scorer(rules)
     stored = {sample.input_id: stored_reading(sample, scorer) for sample in samples}
-    return [_score(output, stored[output.input_id], scorer) for output in outputs]
+    requests = {sample.input_id: sample.logged_request for sample in samples}
+    return [_score(output, stored[output.input_id], requests[output.input_id], scorer) for output in outputs]
 
 
-def _score(output: Output, stored: Reading, scorer: Scorer) -> Score:
+def _score(output: Output, stored: Reading, request: Request | None, scorer: Scorer) -> Score:
     outcome: Outcome
     answer, comparison, reason = Reading(), _NOTHING, output.error
     if output.output is None:
@@ -106,7 +107,7 @@ def _score(output: Output, stored: Reading, scorer: Scorer) -> Score:
         outcome, reason = "unusable", str(output.stop).replace("_", " ")
     else:
         try:
-            answer = scorer.read_fresh(output.output)
+            answer = scorer.read_fresh(output.output, request)
         except Unreadable as unreadable:
             outcome, reason = "unusable", f"{UNREADABLE}{unreadable}"
         else:

@@ -1,6 +1,7 @@
-"""From prompt templates and samples to calls."""
+"""From samples to calls, by a prompt template or as they were logged."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cache
 
 from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta
@@ -42,11 +43,11 @@ def build_calls(
 
 
 def _call(operation: str, key: str, model: ModelRules, sample: Sample, repeat: int) -> Call:
-    if model.prompt is None:
+    if not model.is_called:
         return Call(key, sample.input_id, Request((), model.settings), repeat)
     fields = {"operation": operation} | sample.fields()
     try:
-        prompt = _template(model.prompt).render(fields)
+        prompt = model.prompt and _template(model.prompt).render(fields)
         system = model.settings.system and _template(model.settings.system).render(fields)
     except Exception as error:  # a template is the user's program, and can fail in any way
         raise FlashEvalError(
@@ -56,7 +57,9 @@ def _call(operation: str, key: str, model: ModelRules, sample: Sample, repeat: i
     settings = (
         model.settings if system == model.settings.system else model.settings.model_copy(update={"system": system})
     )
-    return Call(key, sample.input_id, Request.plain(prompt, settings), repeat)
+    logged = sample.logged_request if model.replays else None
+    request = replace(logged, settings=settings) if logged else Request.plain(prompt or "", settings)
+    return Call(key, sample.input_id, request, repeat)
 
 
 @cache

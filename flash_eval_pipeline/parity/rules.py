@@ -33,6 +33,12 @@ class ModelRules(Record):
     settings: Settings = Settings()
     price: Price | None = None
     own_prompt: bool = added(False)  # it is not sent the operation's prompt, so its tokens may well be fewer
+    replays: bool = added(False)  # it has no prompt, and is sent each sample's logged request
+
+    @property
+    def is_called(self) -> bool:
+        """Whether its answers are asked for and paid for, not read from a file."""
+        return self.replays or self.prompt is not None
 
     @property
     def prompt_hash(self) -> str:
@@ -115,11 +121,13 @@ def _model_rules(contract: Contract, key: str, name: str, version: int, called: 
     if model.provider == "recorded":
         return known.model_copy(update={"address": model.path})
     system = contract.system_prompt(operation.system or operation.settings.system)
+    prompt = model.prompts.get(name) or operation.prompt
     return known.model_copy(
         update={
             "address": _address(key, model) if version > 1 else model.base_url and model.base_url.rstrip("/"),
             "adapter": adapter_version(model),
-            "prompt": contract.read_text(model.prompts.get(name) or str(operation.prompt)),
+            "prompt": contract.read_text(prompt) if prompt else None,
+            "replays": not prompt,
             "settings": model.settings.overlaid(operation.settings.model_copy(update={"system": system})),
         }
     )

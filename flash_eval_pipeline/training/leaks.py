@@ -13,7 +13,7 @@ from flash_eval_pipeline.training.masking import mask
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # scripts in which any character may start a word
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
 _HEAD = 12
-_TELLING_CHARS = 24  # a held-out "thanks" does not make a leak of every prompt with that word
+TELLING_CHARS = 24  # a held-out "thanks" does not make a leak of every prompt with that word
 
 
 def _words(text: str) -> list[str]:
@@ -69,7 +69,7 @@ class HeldOutPrompts:
     def __init__(self, prompts: Iterable[Sequence[Message]]) -> None:
         texts = set(map(asked, prompts))
         self._whole = set(map(squeezed, texts))
-        self._telling = Texts(text for text in texts if len(squeezed(text)) >= _TELLING_CHARS)
+        self._telling = Texts(text for text in texts if len(squeezed(text)) >= TELLING_CHARS)
 
     def are_in(self, prompt: Sequence[Message], answers: Iterable[str]) -> bool:
         """For masked text."""

@@ -21,7 +21,7 @@ from flash_eval_pipeline.parity.rules import rules_of
 from flash_eval_pipeline.storage.interactions import read_interactions
 from flash_eval_pipeline.storage.interactions.erasures import erasure_ledger, user_hash
 from flash_eval_pipeline.training.evaluation import is_evaluation
-from flash_eval_pipeline.training.leaks import Golden, Texts
+from flash_eval_pipeline.training.leaks import TELLING_CHARS, Golden, Texts, squeezed
 from flash_eval_pipeline.training.signals import Compared, is_rated
 
 
@@ -31,7 +31,7 @@ def golden_samples(contract: Contract) -> Golden:
         (file.parent.name, GOLDEN_SET.read_file(file).rows) for file in contract.path("golden").glob("*/*.parquet")
     ]
     samples = [sample for _, rows in frozen for sample in rows]
-    texts = {text for sample in samples for text in (sample.input_text, *sample.articles)}
+    texts = {text for sample in samples for text in (sample.input_text, *sample.articles, *_said(sample))}
     lock = read_lock(contract)
     locked = [operation.golden for operation in lock.operations.values()]
     return Golden(
@@ -47,10 +47,18 @@ def golden_samples(contract: Contract) -> Golden:
 def _prompts(contract: Contract, operation: str, samples: list[Sample]) -> set[str]:
     """As they are sent, since a template may shorten the text."""
     try:
-        calls = build_calls(operation, rules_of(contract, operation), samples)
+        rules = rules_of(contract, operation)
+        calls = build_calls(operation, rules, samples)
     except FlashEvalError:  # an operation that is gone, or an older set that today's prompts do not fit
         return set()
-    return {message["content"] for call in calls for message in call.request.messages}
+    return {turn.text for call in calls if not rules.models[call.model].replays for turn in call.request.turns}
+
+
+def _said(sample: Sample) -> list[str]:
+    """The user's turns of a logged conversation. A short one, such as "yes", is in many that are not this one."""
+    request = sample.logged_request
+    turns = [turn.text for turn in request.turns if turn.role == "user"] if request else []
+    return [text for text in turns if len(turns) == 1 or len(squeezed(text)) >= TELLING_CHARS]
 
 
 def read_feedback(contract: Contract) -> tuple[list[Interaction], list[Compared]]:

@@ -130,8 +130,12 @@ class Contract(AutomationKeys, LiveKeys, TrainingKeys):
         for key in [*challengers, *[operation.baseline] * bool(self.baseline_reruns)]:
             _require(key, self.models, "challengers", "models")
             model = self.models[key]
-            if model.provider != "recorded" and not (operation.prompt or name in model.prompts):
-                raise ValueError(f"{where} needs a `prompt` file, since '{key}' is called")
+            has_request = operation.prompt or name in model.prompts or operation.source.fields.request
+            if model.provider != "recorded" and not has_request:
+                raise ValueError(
+                    f"{where} needs a `prompt` file, since '{key}' is called, "
+                    "or `source.fields.request` to replay logged requests"
+                )
 
     def _check_experiments(self) -> None:
         active: dict[str, str] = {}

@@ -40,6 +40,14 @@ class FieldMap(Record):
     conversation: str | None = Field(None, description="The id that the turns of one conversation share.")
 
 
+class Match(Record):
+    """Which calls of a shared log are one operation's. Phrases are sought in the tools' names and the prompt."""
+
+    name: str | None = Field(None, description="The name in `fields.operation`; '' for calls that have none.")
+    contains: list[str] = Field([], description="Phrases that must all be there.")
+    lacks: list[str] = Field([], description="Phrases of which none may be there.")
+
+
 LogFormat = Literal["langfuse", "litellm", "helicone", "otlp"]
 
 PLACES = ("path", "mongo", "sql", "traffic", "langfuse")
@@ -59,6 +67,7 @@ class Source(Record):
     format: LogFormat | None = Field(None, description="The tool that wrote the log, which sets the fields.")
     days: PositiveInt | None = Field(None, description="Default: no window for a file, else 14.")
     filter: dict[str, Any] = Field({}, description="In MongoDB's syntax.")
+    match: Match | None = None
     sample_size: PositiveInt | Literal["all"] = 100
     seed: int = Field(0, ge=0, lt=2**32)
     strip_html: bool = False

@@ -24,6 +24,7 @@ _TEXTS = {*_CONVERSATIONS, "system", "instructions", "user", "stop", "safety_ide
 _COUNTS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "seed", "top_k", "n")
 _NUMBERS = (*_COUNTS, "temperature", "top_p", "presence_penalty", "frequency_penalty")
 _PRIVATE = re.compile(r"(^|[_-])(key|token|secret|password|credentials?|auth\w*|headers?|url|base|endpoint)$")
+_SECRET = re.compile(r"(^|[_-])(api[_-]?key|secret.*|password|credentials|authorization.*|headers)$")
 # What an SDK or a logging tool keeps beside a request. Nothing is lost with it.
 _BOOKKEEPING = re.compile(
     r"model|stream.*|extra_.*|.*(timeout|retries|_id|_at|_version|_name|_options)|id|name|tags|labels|litellm.*|"
@@ -109,6 +110,15 @@ def as_received(body: dict[str, Any]) -> dict[str, Any]:
     """A caller's own body keeps settings that are newer than this code."""
     dropped = ("model", "stream", "stream_options")
     return {key: value for key, value in body.items() if key not in dropped and (key in KNOWN or not _is_private(key))}
+
+
+def without_keys(value: Any) -> Any:
+    """Any other field of a log, less the headers and keys at any depth in it."""
+    if isinstance(value, list):
+        return [without_keys(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {key: without_keys(inner) for key, inner in value.items() if not _SECRET.search(snake(str(key)))}
 
 
 def _is_private(key: str) -> bool:

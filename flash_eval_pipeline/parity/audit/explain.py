@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.llm.formats.transcript import transcript
 from flash_eval_pipeline.parity.golden.samples import Sample
 from flash_eval_pipeline.parity.prompts import build_calls
 from flash_eval_pipeline.parity.records.details import DecisionRecord
@@ -35,7 +36,7 @@ def _trail(record: DecisionRecord, sample: Sample) -> dict[str, Any]:
         if output.input_id == sample.input_id:
             call, finding = calls[output.model, output.repeat], findings.get(output.model)
             request = call.request
-            asked = {"system": request.settings.system, "prompt": request.turns[0].text if request.turns else None}
+            asked = {"system": request.settings.system, "prompt": transcript(request) if request.turns else None}
             verdict = finding and {"decision": finding.decision, "reasons": finding.reasons}
             answers.append(asked | asdict(output) | asdict(score) | {"verdict": verdict})
     return {

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 from contextlib import closing
 from datetime import date
+from functools import partial
 
 import pandas as pd
 
@@ -11,13 +12,14 @@ from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.contract.sources import FieldMap, Source
 from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.parity.golden.logged import ANSWERED_BY, is_baseline, read_operation, refuse_envelopes
 from flash_eval_pipeline.parity.golden.pool import ANOTHER_MODEL, DUPLICATE, Pool
 from flash_eval_pipeline.parity.golden.samples import DRAW_VERSION, GoldenSet, Manifest, hash_samples
 from flash_eval_pipeline.parity.golden.strata import draw
 from flash_eval_pipeline.parity.rules import Rules
 from flash_eval_pipeline.scorers.scorer import Scorer
 from flash_eval_pipeline.storage.files.encoded import decoded
-from flash_eval_pipeline.storage.sources import SourceQuery, read_source
+from flash_eval_pipeline.storage.sources import SourceQuery
 
 _PROFILE = ["number", "label", "length", "articles", "items"]
 _PROFILE_CHUNK = 50_000
@@ -39,10 +41,15 @@ def extract(
     if draw_version > 1 and (source.traffic or source.langfuse) and not names.usage:
         names = names.model_copy(update={"usage": "usage"})
     source = source.model_copy(update={"fields": names})
-    columns = [names.id, names.text, names.baseline]
-    extraction = read_source(contract, source, until=until, operation=operation, columns=columns, ids=ids)
+    extraction = read_operation(contract, source, until, operation, ids)
+    rows = decoded(extraction.rows, [names.text, names.baseline]) if draw_version > 1 else extraction.rows
+    if ids is None and not names.request and any(model.is_called for model in rules.models.values()):
+        rows = refuse_envelopes(rows, names)
     with closing(Pool(source, Scorer(rules.scoring), sorted(fields))) as pool:
-        pool.fill(decoded(extraction.rows, [names.text, names.baseline]) if draw_version > 1 else extraction.rows)
+        pool.fill(rows)
+        if names.request or names.response:
+            others = pool.keep_answers_of(partial(is_baseline, rules))
+            extraction.skipped.update({f"{ANSWERED_BY}{name}": count for name, count in others.items()})
         profile = _profile(pool)
         left_out = pool.left_out + extraction.skipped
         if profile.empty:

@@ -4,14 +4,17 @@ import json
 import pickle
 import sqlite3
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
 from flash_eval_pipeline.core.contract.sources import Source
 from flash_eval_pipeline.core.errors import FlashEvalError, Unreadable
 from flash_eval_pipeline.core.hashing import canonical_json, fingerprint
+from flash_eval_pipeline.llm.formats.bodies import without_keys
 from flash_eval_pipeline.parity.golden.hindsight import without_hindsight
+from flash_eval_pipeline.parity.golden.logged import logged_columns
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, Sample
 from flash_eval_pipeline.parity.golden.tokens import token_counts, unmapped_cache_field
 from flash_eval_pipeline.scorers.scorer import Scorer
@@ -33,7 +36,8 @@ class Pool:
         self.unmapped_cache_field: str | None = None
         self._source, self._scorer, self._fields = source, scorer, fields
         self._db = sqlite3.connect("")
-        self._db.execute("CREATE TABLE pool (id UNIQUE, label, time, rank, length, articles, items, place, sample)")
+        columns = "id UNIQUE, label, time, rank, length, articles, items, place, sample, author"
+        self._db.execute(f"CREATE TABLE pool ({columns})")
 
     def close(self) -> None:
         self._db.close()
@@ -44,6 +48,15 @@ class Pool:
                 self.left_out[reason] += 1
             if not self.unmapped_cache_field and (count < _ROWS_SEARCHED or count % 100 == 0):
                 self.unmapped_cache_field = unmapped_cache_field(row, self._source.fields)
+
+    def keep_answers_of(self, is_wanted: Callable[[str], bool]) -> dict[str, int]:
+        """Drop the rows that other models answered, and count them by model. If no row is wanted, all stay."""
+        authors = dict(self._db.execute("SELECT author, count(*) FROM pool WHERE author NOT NULL GROUP BY author"))
+        others = {name: rows for name, rows in authors.items() if not is_wanted(name)}
+        if len(others) == len(authors):
+            return {}
+        self._db.executemany("DELETE FROM pool WHERE author = ?", [(name,) for name in others])
+        return others
 
     def profile(self) -> sqlite3.Cursor:
         """Number, label, text length, articles and answer items: by label, then time, then seeded chance."""
@@ -61,11 +74,11 @@ class Pool:
         if isinstance(sample, str):
             return sample
         try:
-            stored = self._scorer.read_stored(sample.haiku_output)
+            stored = self._scorer.read_stored(sample.haiku_output, sample.logged_request)
         except Unreadable as reason:
             return f"unreadable stored answer: {reason}"
         added = self._db.execute(
-            "INSERT OR IGNORE INTO pool VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT OR IGNORE INTO pool VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
                 sample.input_id,
                 stored.label,
@@ -76,6 +89,7 @@ class Pool:
                 len(stored.items) if self._scorer.holds_items else -1,
                 row.where,
                 pickle.dumps(_values(sample)),
+                sample.stored_model,
             ),
         )
         return None if added.rowcount else self._duplicate(sample, row.where)
@@ -94,15 +108,19 @@ class Pool:
         names = self._source.fields
         if not (input_id := row.identifier(names.id)):
             return "no id"
-        if not (text := self._plain(row.text(names.text) or "")).strip():
+        is_anothers = row.values.get("another_model") is True
+        logged = logged_columns(row, names) if names.request or names.response else {}
+        if isinstance(logged, str):
+            return ANOTHER_MODEL if is_anothers else logged
+        if not (text := logged.get("input_text") or self._plain(row.text(names.text) or "")).strip():
             return "no text"
-        if (stored := row.text(names.baseline)) is None:
-            return ANOTHER_MODEL if row.values.get("another_model") is True else "no stored answer"
+        if (stored := logged.get("haiku_output") or row.text(names.baseline)) is None:
+            return ANOTHER_MODEL if is_anothers else "no stored answer"
         articles = self._plain(row.items(names.articles)) if names.articles else []
         extra = {name: self._field(row, name) for name in self._fields if row.has(name)}
         if not all(isinstance(article, str) for article in articles):
             extra["articles"] = articles
-        return Sample(
+        sample = Sample(
             input_id=input_id,
             input_text=text,
             articles=[each if isinstance(each, str) else canonical_json(each) for each in articles],
@@ -113,10 +131,14 @@ class Pool:
             **token_counts(row, names),
             source_fields=json.dumps(extra, default=str) if extra else "{}",
             edge_cases=[],
+            conversation_id=row.identifier(names.conversation) if names.conversation else None,
         )
+        return replace(sample, **logged) if logged else sample
 
     def _field(self, row: Row, name: str) -> Any:
-        return self._plain(without_hindsight(row.structured(name), name, self._source.fields))
+        names = self._source.fields
+        value = without_keys(row.nested(name)) if names.request or names.response else row.structured(name)
+        return self._plain(without_hindsight(value, name, names))
 
     def _plain(self, value: Any) -> Any:
         return _without_html(value) if self._source.strip_html else value

@@ -8,6 +8,7 @@ from typing import Any
 from flash_eval_pipeline.core.errors import FlashEvalError, Unreadable
 from flash_eval_pipeline.parity.golden.coverage import coverage_warnings
 from flash_eval_pipeline.parity.golden.leaks import leak_warnings
+from flash_eval_pipeline.parity.golden.replay import replay_warnings
 from flash_eval_pipeline.parity.golden.samples import GoldenSet, Sample
 from flash_eval_pipeline.parity.rules import Rules
 from flash_eval_pipeline.parity.verdict.warnings import same_model
@@ -18,7 +19,7 @@ from flash_eval_pipeline.scorers.scorer import Scorer
 
 def stored_reading(sample: Sample, scorer: Scorer) -> Reading:
     try:
-        return scorer.read_stored(sample.haiku_output)
+        return scorer.read_stored(sample.haiku_output, sample.logged_request)
     except Unreadable as reason:
         raise FlashEvalError(
             f"The stored answer of the frozen sample '{sample.input_id}' is unreadable by the current rules "
@@ -45,6 +46,7 @@ def review_golden_set(operation: str, golden: GoldenSet, rules: Rules) -> list[s
     return [
         *leak_warnings(samples, rules),
         *coverage_warnings(golden),
+        *replay_warnings(golden, rules),
         *_unmapped_cache(golden),
         *scorer.review(operation, (stored_reading(sample, scorer) for sample in samples)),
         *_other_authors(samples, rules),

@@ -10,6 +10,8 @@ from typing import Annotated, Any
 from flash_eval_pipeline.core.calls import Usage
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.record import Record, added
+from flash_eval_pipeline.core.requests import Request
+from flash_eval_pipeline.llm.formats.stored import load_request
 from flash_eval_pipeline.storage.sources import SourceQuery
 from flash_eval_pipeline.storage.tables import Table
 
@@ -36,6 +38,12 @@ class Sample:
     edge_cases: Annotated[list[str], "What makes it unusual in the source: long, many_articles and so on."]
     cache_read_tokens: Annotated[int | None, "Further prompt tokens, read from the provider's cache."] = None
     cache_write_tokens: Annotated[int | None, "Further prompt tokens, written to it."] = None
+    request: Annotated[str | None, "The logged request, as JSON, where `fields.request` is mapped."] = None
+    conversation_id: Annotated[str | None, "The conversation that it is a turn of, where mapped."] = None
+
+    @property
+    def logged_request(self) -> Request | None:
+        return load_request(self.request) if self.request else None
 
     @property
     def usage(self) -> Usage | None:

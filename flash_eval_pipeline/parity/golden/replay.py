@@ -1,0 +1,69 @@
+"""What a reader should know about replaying a golden set's logged requests."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from flash_eval_pipeline.core.calls import split_stored_text
+from flash_eval_pipeline.core.requests import Request
+from flash_eval_pipeline.parity.golden.logged import ANSWERED_BY, OF_NO_OPERATION
+from flash_eval_pipeline.parity.golden.samples import GoldenSet, Sample
+from flash_eval_pipeline.parity.rules import Rules
+from flash_eval_pipeline.reporting.formats import count
+
+_Logged = Sequence[tuple[Sample, Request]]
+
+
+def replay_warnings(golden: GoldenSet, rules: Rules) -> Iterator[str]:
+    logged = [(sample, request) for sample in golden.samples if (request := sample.logged_request)]
+    yield from _not_its_traffic(golden.manifest.left_out)
+    yield from _conversations(golden.samples, logged)
+    if any(model.replays for model in rules.models.values()):
+        yield from _missing_tools(logged)
+        yield from _dropped(logged)
+
+
+def _not_its_traffic(left_out: dict[str, int]) -> Iterator[str]:
+    others = [
+        f"{rows:,} with {why}" for why, rows in left_out.items() if why.startswith((ANSWERED_BY, OF_NO_OPERATION))
+    ]
+    if others:
+        yield f"Rows left out, and not counted as the baseline's traffic: {'; '.join(others[:10])}."
+
+
+def _conversations(samples: Sequence[Sample], logged: _Logged) -> Iterator[str]:
+    if any(sample.conversation_id for sample in samples):
+        about, total = "", len({sample.conversation_id or (sample.input_id,) for sample in samples})
+    else:
+        first = [next((turn.parts for turn in request.turns if turn.role == "user"), ()) for _, request in logged]
+        continued = {parts for parts, (_, request) in zip(first, logged, strict=True) if _has_history(request)}
+        about, total = "about ", len(continued) + sum(parts not in continued for parts in first) or len(samples)
+    if total < len(samples):
+        yield (
+            f"The {len(samples):,} samples are turns of {about}{count(total, 'conversation')}"
+            f"{', to judge by their first messages' * bool(about)}. Turns of one conversation are not independent, "
+            "so the intervals are narrower than they should be."
+        )
+
+
+def _has_history(request: Request) -> bool:
+    return any(turn.role == "assistant" for turn in request.turns)
+
+
+def _missing_tools(logged: _Logged) -> Iterator[str]:
+    def lacks_tool(sample: Sample, request: Request) -> bool:
+        return bool(split_stored_text(sample.haiku_output)[1]) and not request.tools
+
+    if missing := sum(lacks_tool(*each) for each in logged):
+        yield (
+            f"In {count(missing, 'sample')} the stored answer calls a tool, but the logged request defines none, so "
+            "no model can match it. Log the tools with each request."
+        )
+
+
+def _dropped(logged: _Logged) -> Iterator[str]:
+    if dropped := Counter(what for _, request in logged for what in request.dropped):
+        yield f"Not replayed as logged, to any model: {_listed(dropped)}."
+
+
+def _listed(counts: Counter[str]) -> str:
+    return "; ".join(f"{what} ({count(samples, 'sample')})" for what, samples in counts.most_common(10))
