@@ -1,8 +1,6 @@
 """What people write and a decision rests on, as assets. Dagster observes them, and marks what they feed as stale."""
 
 from collections.abc import Iterable
-from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import dagster as dg
@@ -11,9 +9,10 @@ from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.parity.amendments import rules_now
 from flash_eval_pipeline.parity.lock_file import read_lock
-from flash_eval_pipeline.parity.people.validation import label_ledger
+from flash_eval_pipeline.parity.people.validation import label_log
 from flash_eval_pipeline.parity.rules import Rules
-from flash_eval_pipeline.storage.files import file_hash
+from flash_eval_pipeline.storage.files.listing import is_url
+from flash_eval_pipeline.storage.sources import source_hash
 
 _INPUTS = {
     "source_query": "Where the golden set is drawn from: place, filter, window and fields.",
@@ -74,18 +73,13 @@ def inputs_in(rules: Rules) -> dict[str, dict[str, Any]]:
 def _current_inputs(contract: Contract, operation: str) -> dict[str, dict[str, Any]]:
     lock = read_lock(contract)
     inputs = inputs_in(rules_now(contract, lock, operation))
-    file = contract.path(contract.operation(operation).source.path or "")
+    path = contract.operation(operation).source.path
     changes = [change for amendment in lock.amendments for change in amendment.changes]
     inputs["source_query"] = {
         "source": inputs["source_query"],
-        "file_hash": _hash_of(file, file.stat().st_size, file.stat().st_mtime_ns) if file.is_file() else None,
+        # A sensor asks twice a minute, which is too often to list a bucket.
+        "file_hash": source_hash(contract.folder, path) if path and not is_url(path) else None,
         "redrawn": [change for change in changes if change.startswith(f"{operation}.golden_set:")],
     }
-    labels = [label.model_dump(mode="json") for label in label_ledger(contract).read() if label.operation == operation]
+    labels = [label.model_dump(mode="json") for label in label_log(contract).read() if label.operation == operation]
     return inputs | {"baseline_labels": {"labels": len(labels), "hash": fingerprint(labels)}}
-
-
-@lru_cache
-def _hash_of(file: Path, size: int, modified: int) -> str:
-    """A sensor asks twice a minute; the file is read again only once it has changed."""
-    return file_hash(file)

@@ -13,8 +13,8 @@ from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.record import Record
 from flash_eval_pipeline.pairwise.design import Frozen, Pair
 from flash_eval_pipeline.scorers.judge import Preference, other_side
+from flash_eval_pipeline.storage.audit_log import AuditLog
 from flash_eval_pipeline.storage.files import read_rows
-from flash_eval_pipeline.storage.ledger import Ledger
 from flash_eval_pipeline.storage.sheets import write_sheet
 
 Votes = dict[str, dict[str, Preference]]  # by comparison id, then by rater
@@ -61,7 +61,7 @@ class Ratings:
 
     def __init__(self, contract: Contract, frozen: Frozen, pairs: Sequence[Pair]) -> None:
         self.rubric, self._matchups = frozen.design.rubric, len(frozen.design.matchups)
-        self._ledger = Ledger(contract.path(f"reviews/ratings/{frozen.design.experiment}.jsonl"), Rating)
+        self._log = AuditLog(contract.path(f"reviews/ratings/{frozen.design.experiment}.jsonl"), Rating)
         self._pairs = {each.key: each for each in map(BlindPair.of, in_random_order(pairs))}
 
     def sample(self, size: int | None) -> list[BlindPair]:
@@ -72,18 +72,18 @@ class Ratings:
     def votes(self) -> Votes:
         """Each rater's latest."""
         votes: Votes = defaultdict(dict)
-        for rating in self._ledger.read():
+        for rating in self._log.read():
             if blind := self._pairs.get(rating.pair):
                 votes[blind.pair.id][_person(rating.rater)] = rating.preferred
         return dict(votes)
 
     def orphans(self) -> int:
         """Ratings of answers that the experiment no longer holds."""
-        return sum(rating.pair not in self._pairs for rating in self._ledger.read())
+        return sum(rating.pair not in self._pairs for rating in self._log.read())
 
     def choices(self, rater: str) -> dict[str, Preference]:
         """By pair key, the side that this rater chose."""
-        own = [each for each in self._ledger.read() if _person(each.rater) == _person(rater)]
+        own = [each for each in self._log.read() if _person(each.rater) == _person(rater)]
         return {
             each.pair: self._pairs[each.pair].translated(each.preferred) for each in own if each.pair in self._pairs
         }
@@ -92,7 +92,7 @@ class Ratings:
         """Store, all or none, the sides chosen by pair key. Gives the number that were new or changed."""
         earlier = self.choices(rater)
         new = [(self._pairs[key], choice) for key, choice in choices.items() if earlier.get(key) != choice]
-        self._ledger.append(
+        self._log.append(
             Rating(
                 pair=blind.key,
                 input_id=blind.pair.input.input_id,

@@ -12,8 +12,8 @@ from flash_eval_pipeline.core.record import Record
 from flash_eval_pipeline.parity.results import Results
 from flash_eval_pipeline.parity.tables import Decision
 from flash_eval_pipeline.reporting.formats import count
+from flash_eval_pipeline.storage.audit_log import AuditLog
 from flash_eval_pipeline.storage.journal import Journal
-from flash_eval_pipeline.storage.ledger import Ledger
 
 
 class Try(Record):
@@ -39,7 +39,7 @@ class Try(Record):
 
 def note_tries(contract: Contract, results: Results) -> None:
     known = _latest(contract)
-    _ledger(contract).append(each for each in _tries_in(contract, results) if known.get(each.identity) != each)
+    _log(contract).append(each for each in _tries_in(contract, results) if known.get(each.identity) != each)
 
 
 def other_tries(contract: Contract, results: Results) -> list[Try]:
@@ -94,8 +94,8 @@ def _tries_in(contract: Contract, results: Results) -> Iterator[Try]:
 
 
 def _latest(contract: Contract) -> dict[tuple[object, ...], Try]:
-    return {each.identity: each for each in _ledger(contract).read()}
+    return {each.identity: each for each in _log(contract).read()}
 
 
-def _ledger(contract: Contract) -> Ledger[Try]:
-    return Ledger(contract.path("reviews/tries.jsonl"), Try)
+def _log(contract: Contract) -> AuditLog[Try]:
+    return AuditLog(contract.path("reviews/tries.jsonl"), Try)

@@ -8,19 +8,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cache
 from io import FileIO
 from pathlib import Path
 from statistics import fmean
-from typing import Literal, TypeVar
+from typing import TypeVar
 from urllib.parse import quote
 
 from filelock import FileLock, Timeout
-from pydantic import TypeAdapter, ValidationError
 
 from flash_eval_pipeline.core.calls import NoAnswer, Response
-from flash_eval_pipeline.core.errors import FlashEvalError, NewerFormat, RunStopped
+from flash_eval_pipeline.core.errors import RunStopped
 from flash_eval_pipeline.storage.atomic import exclusive
+from flash_eval_pipeline.storage.json_lines import LineFormat, whole_lines
 
 _SPARE_BYTES = 1_000_000
 _TIMEOUT_LINE = re.compile(r"(\w{64}) (\d+\.\d{3})\n")
@@ -31,7 +30,6 @@ _Result = TypeVar("_Result", bound=Response | NoAnswer)
 class Entry:
     """One line of a journal."""
 
-    version: Literal[1] = 1
     key: str  # a hash of everything that can change the answer
     model: str
     input_id: str
@@ -41,9 +39,7 @@ class Entry:
     answer: Response
 
 
-@cache
-def _codec() -> TypeAdapter[Entry]:
-    return TypeAdapter(Entry)
+_FORMAT = LineFormat(Entry, "Restore the file, or delete that line to make its call again.", "version")
 
 
 class Journal:
@@ -66,13 +62,10 @@ class Journal:
             self.charged_usd += entry.charged_usd
 
     def entries(self) -> Iterator[Entry]:
-        """The lines added since the last look. A last line without its end is not yet a line."""
-        with suppress(FileNotFoundError), self.path.open("rb") as file:
-            file.seek(self._bytes_read)
-            for line in file:
-                if not line.endswith(b"\n"):
-                    break
-                yield self._parse(line)
+        """The lines added since the last look."""
+        with suppress(FileNotFoundError):
+            for line in whole_lines(self.path, self._bytes_read):
+                yield _FORMAT.entry(line, f"{self.path}, line {self._lines_read + 1}")
                 self._bytes_read += len(line)
                 self._lines_read += 1
 
@@ -105,17 +98,6 @@ class Journal:
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise _cannot_write(self.path, error) from None
             raise
-
-    def _parse(self, line: bytes) -> Entry:
-        try:
-            return _codec().validate_json(line)
-        except ValidationError as error:
-            where = f"{self.path}, line {self._lines_read + 1}"
-            if any(problem["loc"] == ("version",) for problem in error.errors()):
-                raise NewerFormat(where) from None
-            raise FlashEvalError(
-                f"{where} is damaged. Restore the file, or delete that line to make its call again."
-            ) from None
 
 
 class TimeoutLog:
@@ -163,7 +145,7 @@ class Appender:
                 raise
 
     def append(self, entry: Entry) -> None:
-        self._unwritten += _codec().dump_json(entry) + b"\n"
+        self._unwritten += _FORMAT.line(_FORMAT.codec.dump_json(entry))
         with self._noting_failure():
             self._flush()
 

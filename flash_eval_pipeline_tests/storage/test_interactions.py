@@ -9,7 +9,7 @@ from flash_eval_pipeline import FlashEvalError
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.interactions import Interaction
 from flash_eval_pipeline.feedback.erasing import erase_user
-from flash_eval_pipeline.storage.interactions.log import Log, calls_log
+from flash_eval_pipeline.storage.interactions.log import EventLog, calls_log
 from flash_eval_pipeline.storage.interactions.writing import TrafficWriter
 from flash_eval_pipeline_tests.support.model_server import ModelServer
 from flash_eval_pipeline_tests.support.traffic import import_rows, live_project, logged, row, stored_text, with_gateway
@@ -136,8 +136,8 @@ def test_a_call_in_flight_during_an_erasure_leaves_nothing(tmp_path):
 
 
 def test_an_erasure_between_a_writers_look_and_its_write_leaves_nothing(tmp_path, monkeypatch):
-    project, append = live_project(tmp_path), Log.append
+    project, append = live_project(tmp_path), EventLog.append
     call = Interaction(trace_id="t", time=clock.now(), user_id="leaver", surface="s", model="m")
-    monkeypatch.setattr(Log, "append", lambda *given: (erase_user(project.contract, "leaver"), append(*given)))
+    monkeypatch.setattr(EventLog, "append", lambda *given: (erase_user(project.contract, "leaver"), append(*given)))
     assert not TrafficWriter(tmp_path / "data").add(call)
     assert "leaver" not in stored_text(project)

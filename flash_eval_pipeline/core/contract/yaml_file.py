@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
-from ruamel.yaml.composer import Composer
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent, NodeEvent
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from flash_eval_pipeline.core.errors import FlashEvalError
@@ -61,21 +61,13 @@ class YamlFile:
         return text
 
     def _compose(self, text: str) -> Node | None:
-        check = self._check_limits
-
-        class Bounded(Composer):
-            level = 0
-
-            def compose_node(self, parent: Any, index: Any) -> Any:
-                check(self.parser.peek_event(), self.level)
-                self.level += 1
-                node = super().compose_node(parent, index)
-                self.level -= 1
-                return node
-
-        self._yaml.Composer = Bounded
         try:
             with warnings.catch_warnings(action="ignore"):
+                depth = 0
+                for event in YAML(typ="safe", pure=True).parse(text):  # A stream, so that a huge file is cut short.
+                    if isinstance(event, NodeEvent):
+                        self._check_limits(event, depth)
+                    depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
                 root: Node | None = self._yaml.compose(text)
         except (YAMLError, ValueError, OverflowError, AssertionError) as error:
             raise self._syntax_error(error, text) from None

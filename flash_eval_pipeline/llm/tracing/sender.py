@@ -13,7 +13,7 @@ from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.llm.tracing.items import Generation, Item, TraceScore, attribute
 from flash_eval_pipeline.storage.atomic import exclusive
-from flash_eval_pipeline.storage.interactions.log import Log
+from flash_eval_pipeline.storage.interactions.log import EventLog
 from flash_eval_pipeline.storage.langfuse import LangfuseProject, never_arrived
 
 if TYPE_CHECKING:
@@ -42,7 +42,9 @@ class Sender:
     def __init__(self, contract: Contract, scope: str) -> None:
         self._project = LangfuseProject(contract)
         self._with_text = contract.log_text
-        self.receipts = Log(contract.output_dir / "langfuse" / self._project.name / quote(scope, safe="="), Receipt)
+        self.receipts = EventLog(
+            contract.output_dir / "langfuse" / self._project.name / quote(scope, safe="="), Receipt
+        )
 
     def send(self, items: Iterable[Item]) -> None:
         """Raises `FlashEvalError` where not all were taken."""

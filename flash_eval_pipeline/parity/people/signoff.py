@@ -8,7 +8,7 @@ from flash_eval_pipeline.core.errors import FlashEvalError, suggest
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.record import Record
 from flash_eval_pipeline.parity.results import Case, Results
-from flash_eval_pipeline.storage.ledger import Ledger
+from flash_eval_pipeline.storage.audit_log import AuditLog
 
 
 class GoldenReview(Record):
@@ -98,13 +98,13 @@ def _answer_hash(case: Case) -> str:
     return fingerprint([case.sample.haiku_output, case.output.output, case.score.tags])
 
 
-def _golden_reviews(contract: Contract) -> Ledger[GoldenReview]:
-    return Ledger(contract.path("reviews/golden_sets.jsonl"), GoldenReview)
+def _golden_reviews(contract: Contract) -> AuditLog[GoldenReview]:
+    return AuditLog(contract.path("reviews/golden_sets.jsonl"), GoldenReview)
 
 
-def _corrections(contract: Contract) -> Ledger[Correction]:
-    return Ledger(contract.path("reviews/corrections.jsonl"), Correction)
+def _corrections(contract: Contract) -> AuditLog[Correction]:
+    return AuditLog(contract.path("reviews/corrections.jsonl"), Correction)
 
 
-def _approvals(contract: Contract) -> Ledger[Approval]:
-    return Ledger(contract.path("reviews/approvals.jsonl"), Approval)
+def _approvals(contract: Contract) -> AuditLog[Approval]:
+    return AuditLog(contract.path("reviews/approvals.jsonl"), Approval)

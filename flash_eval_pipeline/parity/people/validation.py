@@ -19,7 +19,7 @@ from flash_eval_pipeline.scorers.languages import ENGLISH, content_words
 from flash_eval_pipeline.scorers.readers.version_1 import FirstConventions
 from flash_eval_pipeline.scorers.rules import ScoringRules
 from flash_eval_pipeline.scorers.scorer import Scorer
-from flash_eval_pipeline.storage.ledger import Ledger
+from flash_eval_pipeline.storage.audit_log import AuditLog
 
 Standing = Literal["trustworthy", "ordinary_variance", "red_flag", "provisional"]
 
@@ -82,8 +82,8 @@ class LabelSet:
         self.operation, self.rules = operation, rules
         self._output, self.scorer = contract.output_dir, Scorer(rules)
         self.samples = samples_to_label(golden, self.scorer)
-        self._labels = label_ledger(contract)
-        self._notes = Ledger(contract.path("reviews/notes.jsonl"), Note)
+        self._labels = label_log(contract)
+        self._notes = AuditLog(contract.path("reviews/notes.jsonl"), Note)
         self._texts = {sample.input_id: fingerprint(sample.input_text) for sample in self.samples}
 
     def labels(self) -> dict[str, Label]:
@@ -200,8 +200,8 @@ class LabelSet:
         )
 
 
-def label_ledger(contract: Contract) -> Ledger[Label]:
-    return Ledger(contract.path("reviews/labels.jsonl"), Label)
+def label_log(contract: Contract) -> AuditLog[Label]:
+    return AuditLog(contract.path("reviews/labels.jsonl"), Label)
 
 
 def standing(agreement: Fraction) -> Standing:

@@ -6,8 +6,8 @@ from pathlib import Path
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.interactions import Feedback, Interaction
 from flash_eval_pipeline.core.record import Record
+from flash_eval_pipeline.storage.audit_log import AuditLog
 from flash_eval_pipeline.storage.interactions.log import folder_of
-from flash_eval_pipeline.storage.ledger import Ledger
 
 
 class Erasure(Record):
@@ -17,8 +17,8 @@ class Erasure(Record):
     still_held_in: list[str]
 
 
-def erasure_ledger(output: Path) -> Ledger[Erasure]:
-    return Ledger(folder_of(output) / "erasures.jsonl", Erasure)
+def erasure_ledger(output: Path) -> AuditLog[Erasure]:
+    return AuditLog(folder_of(output) / "erasures.jsonl", Erasure)
 
 
 def user_hash(user_id: str) -> str:
@@ -29,8 +29,8 @@ class Erased:
     """What erasures cover: all that a user did until then. What they do afterwards is logged as usual."""
 
     def __init__(self, output: Path) -> None:
-        self._ledger = erasure_ledger(output)
-        erasures = sorted(self._ledger.read(), key=lambda erasure: erasure.time)
+        self._log = erasure_ledger(output)
+        erasures = sorted(self._log.read(), key=lambda erasure: erasure.time)
         self._until = {erasure.user_hash: erasure.time for erasure in erasures}
         self.trace_ids = {trace_id for erasure in erasures for trace_id in erasure.trace_ids}
 
@@ -48,5 +48,5 @@ class Erased:
             return False
         user = user_hash(entry.user_id)
         late = Erasure(user_hash=user, time=self._until[user], trace_ids=[entry.trace_id], still_held_in=[])
-        self._ledger.append([late])
+        self._log.append([late])
         return True

@@ -14,27 +14,21 @@ from dataclasses import asdict, fields, is_dataclass
 from datetime import datetime
 from functools import cache, partial
 from pathlib import Path
-from typing import Generic, TypeVar
-
-from pydantic import TypeAdapter, ValidationError
+from typing import Generic
 
 from flash_eval_pipeline.core import clock
-from flash_eval_pipeline.core.errors import FlashEvalError, NewerFormat
 from flash_eval_pipeline.core.interactions import Feedback, Interaction
 from flash_eval_pipeline.storage.atomic import replacing
+from flash_eval_pipeline.storage.json_lines import Entry, LineFormat, whole_lines
 
-FORMAT_VERSION = 1
-Entry = TypeVar("Entry")  # a dataclass
-
-_OPENING = b'{"format_version":%d,' % FORMAT_VERSION
 _STRING = rb'"(?:[^"\\]|\\.)*"'
-_FIRST_FIELDS = re.compile(rb'"trace_id":(%s)(?:,"time":"[^"]*","user_id":(%s))?' % (_STRING, _STRING))
+_FIRST_FIELDS = re.compile(rb'{[^,]*,"trace_id":(%s)(?:,"time":"[^"]*","user_id":(%s))?' % (_STRING, _STRING))
 
 
-class Log(Generic[Entry]):
+class EventLog(Generic[Entry]):
     def __init__(self, folder: Path, entry_type: type[Entry]) -> None:
         self.folder = folder
-        self._codec = TypeAdapter(entry_type)
+        self._format = LineFormat(entry_type, "Restore the file from a backup, or delete that line.")
         self._defaults = {field.name: field.default for field in fields(entry_type)}  # type: ignore[arg-type]
         self._written: Path | None = None
 
@@ -77,12 +71,9 @@ class Log(Generic[Entry]):
     def lines(self) -> Iterator[tuple[bytes, Callable[[], Entry]]]:
         """Each line, and a function that reads its entry. Live calls come before imported ones."""
         for path in sorted(self.files(), key=lambda path: "-import-" in path.name):
-            with path.open("rb") as file:
-                for number, line in enumerate(file, 1):
-                    if not line.endswith(b"\n"):
-                        break
-                    if not _is_erased(line):
-                        yield line, partial(self._entry, line, path, number)
+            for number, line in enumerate(whole_lines(path), 1):
+                if not _is_erased(line):
+                    yield line, partial(self._format.entry, line, f"{path} line {number}")
 
     def erase(self, matches: Callable[[bytes], bool]) -> None:
         """Blank the lines that match, half-written ones included."""
@@ -99,31 +90,21 @@ class Log(Generic[Entry]):
 
     def _line(self, entry: Entry) -> bytes:
         values = {name: value for name, usual in self._defaults.items() if (value := getattr(entry, name)) != usual}
-        line = _OPENING + _ENCODER.encode(values)[1:].encode(errors="replace") + b"\n"  # half an emoji is not UTF-8
-        self._codec.validate_json(line)  # what cannot be read back must not get in
+        line = self._format.line(_ENCODER.encode(values).encode(errors="replace"))  # Half an emoji is not UTF-8.
+        self._format.codec.validate_json(line)  # what cannot be read back must not get in
         return line
-
-    def _entry(self, line: bytes, path: Path, number: int) -> Entry:
-        if line.startswith(_OPENING):
-            try:
-                return self._codec.validate_json(line)
-            except ValidationError:
-                pass
-        elif line.startswith(b'{"format_version":'):
-            raise NewerFormat(f"{path} line {number}")
-        raise FlashEvalError(f"{path} line {number} is damaged. Restore the file from a backup, or delete that line.")
 
 
 def folder_of(output: Path) -> Path:
     return output / "traffic"
 
 
-def calls_log(output: Path) -> Log[Interaction]:
-    return Log(folder_of(output) / "calls", Interaction)
+def calls_log(output: Path) -> EventLog[Interaction]:
+    return EventLog(folder_of(output) / "calls", Interaction)
 
 
-def feedback_log(output: Path) -> Log[Feedback]:
-    return Log(folder_of(output) / "feedback", Feedback)
+def feedback_log(output: Path) -> EventLog[Feedback]:
+    return EventLog(folder_of(output) / "feedback", Feedback)
 
 
 def trace_id_in(line: bytes) -> str | None:
@@ -137,12 +118,12 @@ def user_id_in(line: bytes) -> str | None:
 
 def identity_in(line: bytes) -> int:
     """The same for two copies of one call, within this process."""
-    found = _FIRST_FIELDS.match(line, len(_OPENING))
+    found = _FIRST_FIELDS.match(line)
     return hash(found.groups() if found else line)
 
 
 def _first_field(line: bytes, number: int) -> str | None:
-    found = _FIRST_FIELDS.match(line, len(_OPENING))
+    found = _FIRST_FIELDS.match(line)
     return json.loads(found[number]) if found and found[number] else None
 
 

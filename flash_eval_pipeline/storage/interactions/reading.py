@@ -9,7 +9,7 @@ from pathlib import Path
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.interactions import Event, Feedback, Interaction, in_order
 from flash_eval_pipeline.storage.interactions.erasures import Erased
-from flash_eval_pipeline.storage.interactions.log import Log, calls_log, feedback_log, identity_in
+from flash_eval_pipeline.storage.interactions.log import EventLog, calls_log, feedback_log, identity_in
 
 
 class Traffic:
@@ -40,7 +40,7 @@ class Traffic:
         self.unmatched_feedback = len(events.keys() - erased.trace_ids)
 
 
-def _second_copies(calls: Log[Interaction], copied: dict[int, bool]) -> Iterator[Interaction]:
+def _second_copies(calls: EventLog[Interaction], copied: dict[int, bool]) -> Iterator[Interaction]:
     """Logs that were copied together may hold a call twice. What a later copy knows counts as feedback."""
     seen = set()
     for line, read in calls.lines():
