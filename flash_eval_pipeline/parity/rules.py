@@ -78,7 +78,9 @@ def rules_of(contract: Contract, name: str, locked: Rules | None = None) -> Rule
     operation, version = contract.operation(name), locked.decision_version if locked else DECISION_VERSION
     baseline, challengers = str(operation.baseline), operation.challengers or []
     rules = Rules(
-        source=operation.source.model_dump(mode="json", exclude_defaults=True, exclude={"mongo": {"uri_env"}}),
+        source=operation.source.model_dump(
+            mode="json", exclude_defaults=True, exclude={"mongo": {"uri_env"}, "sql": {"url_env"}}
+        ),
         scoring=_scoring_rules(contract, operation, locked.scoring if locked else None),
         gates=operation.gates,
         slices=operation.slices,

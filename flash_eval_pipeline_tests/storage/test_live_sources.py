@@ -8,6 +8,7 @@ from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.calls import Usage
 from flash_eval_pipeline.core.contract.sources import Source
 from flash_eval_pipeline.core.interactions import Interaction
+from flash_eval_pipeline.llm.formats.usage import read_usage
 from flash_eval_pipeline.pairwise.inputs import latest_inputs
 from flash_eval_pipeline.parity.golden.frozen import latest_draft
 from flash_eval_pipeline.storage.interactions.log import calls_log
@@ -118,7 +119,9 @@ def test_langfuse_generations_are_read_across_pages(tmp_path):
         "b": ("text", "positive"),
     }
     assert [rows["chat"][key] for key in ("input_tokens", "output_tokens", "latency_ms")] == [110, 3, 1500]
-    assert rows["a"]["input_tokens"] is None
+    assert rows["a"]["input_tokens"] is rows["a"]["usage"] is rows["failed"]["response"] is None
+    assert rows["chat"]["request"]["messages"] == json.loads(chat["input"])
+    assert read_usage(rows["chat"]["usage"]) == Usage(10, 3, cache_read_tokens=100)
     first = server.searches[0]
     assert (first["name"], first["type"], first["fromStartTime"][:10]) == ("ambient", "GENERATION", "2026-11-19")
     assert json.loads(server.searches[-1]["filter"])[0]["value"] == ["b"]

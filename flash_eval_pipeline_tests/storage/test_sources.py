@@ -12,6 +12,7 @@ from pymongo import MongoClient
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.storage.files import file_hash
 from flash_eval_pipeline.storage.sources import mongo_client
+from flash_eval_pipeline_tests.storage.test_presets import LITELLM
 from flash_eval_pipeline_tests.support.mongod import mongod
 
 START, END = datetime(2026, 3, 12, tzinfo=UTC), datetime(2026, 3, 26, tzinfo=UTC)
@@ -191,6 +192,13 @@ def test_the_server_does_the_choosing_by_the_recorded_query_and_nothing_is_writt
 
 
 @pytest.mark.slow
+def test_a_preset_is_narrowed_by_the_logs_own_fields(in_mongo, extract):
+    place = in_mongo([LITELLM | {"id": name, "startTime": at.timestamp()} for name, at in EDGES.items()])
+    extraction = extract(place, format="litellm", operation="greet")
+    assert ids_of(extraction) == ["first", "last"] and "startTime" in extraction.query.filter
+    assert ids_of(extract(place, format="litellm", ids=["after"])) == ["after"]
+
+
 def test_a_view_is_read_like_a_collection(server, in_mongo, extract):
     viewed = in_mongo(rows(a={}, b={}))["mongo"]["collection"]
     server[1].app.create_collection("view", viewOn=viewed, pipeline=[{"$match": {"input_id": "b"}}])

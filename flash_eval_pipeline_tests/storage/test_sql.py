@@ -21,7 +21,7 @@ NUMBERS = count()
 
 @pytest.fixture(scope="module")
 def server():
-    with postgres() as url:
+    with postgres("--timezone=Pacific/Auckland") as url:
         yield url
 
 

@@ -16,8 +16,8 @@ PASSWORD = "made-up-s3cret"
 
 
 @contextmanager
-def postgres():
-    """Yields a superuser's URL. The server's own time zone is far from UTC."""
+def postgres(*settings):
+    """Yields a superuser's URL."""
     initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
     need(initdb, "PostgreSQL's server programs")
     (port,) = _free_ports(1)
@@ -29,7 +29,7 @@ def postgres():
         create = [initdb, "-D", "data", "-U", "app", "-A", "password", "--pwfile", "password", "-E", "UTF8", "-N"]
         subprocess.run(create, check=True, capture_output=True, **options)
         serve = [Path(initdb).with_name("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
-        with _running([*serve, "-c", "timezone=Pacific/Auckland"], "ready to accept connections", 2, **options):
+        with _running([*serve, *settings], "ready to accept connections", 2, **options):
             yield f"postgresql+psycopg2://app:{PASSWORD}@127.0.0.1:{port}/postgres"
 
 
