@@ -162,6 +162,11 @@ def test_what_a_log_does_not_know_is_not_zero(read):
     assert skipped == {"an answer from the gateway's cache": 1}
 
 
+def test_a_row_of_totals_is_no_call(read):
+    assert len(read([SPEND_LOG, {"request_id": "Total", "spend": 0.003}], name="log.csv")[0]) == 1
+    assert len(read([HELICONE, {"request_id": "Total", "costUSD": 0.003}], name="log.csv")[0]) == 1
+
+
 def test_a_saved_page_of_an_api_is_its_rows(read):
     assert len(read([{"data": [HELICONE, HELICONE], "error": None}])[0]) == 2
 

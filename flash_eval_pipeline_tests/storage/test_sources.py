@@ -199,6 +199,7 @@ def test_a_preset_is_narrowed_by_the_logs_own_fields(in_mongo, extract):
     assert ids_of(extract(place, format="litellm", ids=["after"])) == ["after"]
 
 
+@pytest.mark.slow
 def test_a_view_is_read_like_a_collection(server, in_mongo, extract):
     viewed = in_mongo(rows(a={}, b={}))["mongo"]["collection"]
     server[1].app.create_collection("view", viewOn=viewed, pipeline=[{"$match": {"input_id": "b"}}])

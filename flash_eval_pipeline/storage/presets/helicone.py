@@ -17,7 +17,7 @@ from flash_eval_pipeline.storage.presets.calls import (
     usage_object,
 )
 
-_OTHER_ENDPOINTS = ("/embeddings", "embedcontent", "/images/", "/audio/", "/moderations", "count_tokens", "counttokens")
+_NOT_CHAT = ("/embeddings", "embedcontent", "/images/", "/audio/", "/moderations", "count_tokens", "counttokens")
 _NO_REFERENCE = "00000000-0000-0000-0000-000000000000"
 
 
@@ -28,8 +28,9 @@ def _recognises(row: Row) -> bool:
 def _calls(row: Row) -> Iterator[Row]:
     request = section(row, "request_body").values
     endpoint = (first_of(row.text, "target_url", "request_path") or "").lower()
-    if not _recognises(row) or request.get("_type") or any(other in endpoint for other in _OTHER_ENDPOINTS):
-        return  # `_type` marks a logged tool or vector search.
+    # `_type` marks a logged tool or vector search. A row with no time, such as a spreadsheet's totals, is no call.
+    if request.get("_type") or any(other in endpoint for other in _NOT_CHAT) or not row.get("request_created_at"):
+        return
     properties = section(row, "request_properties" if unpacked(row, "request_properties") else "properties")
     start, status = row.moment("request_created_at"), first_of(row.integer, "response_status", "status")
     failed = status is not None and not 200 <= status < 300  # Helicone's own codes, such as a time-out's, are negative.

@@ -36,8 +36,8 @@ def _recognises(row: Row) -> bool:
 
 def _calls(row: Row) -> Iterator[Row]:
     kind, metadata = row.text("call_type"), section(row, "metadata")
-    if not row.has("startTime") or (kind and not any(chat in kind for chat in _CHAT_CALLS)):
-        return
+    if row.get("startTime") is None or (kind and not any(chat in kind for chat in _CHAT_CALLS)):
+        return  # A row with no time, such as a spreadsheet's totals, is no call.
     failed = "failure" in (row.text("status"), metadata.text("status")) or row.get("error_str")
     start, request = row.moment("startTime"), _request(row)
     # Tags such as `User-Agent: curl` are LiteLLM's own.
