@@ -38,7 +38,7 @@ def reports_definitions(contract: Contract) -> dg.Definitions:
         # The warehouse is replaced whole, so every model is built, whichever were selected. dbt is not run
         # through DbtCliResource, which asks the network for dbt's latest version.
         with project.opened() as current, rebuilding(current.output_dir, PUBLISHED) as staging:
-            results = build_marts(current.output_dir)
+            results = build_marts(current.output_dir, staging)
             if failed := [result for result in results if result.failed]:
                 yield from _checks(context, failed)
                 raise FlashEvalError(_explain(failed))

@@ -2,9 +2,11 @@
 
 import glob
 import json
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import duckdb
 
@@ -44,8 +46,10 @@ def connect(path: Path | str = ":memory:") -> duckdb.DuckDBPyConnection:
 def rebuilding(output: Path, tables: Sequence[Published]) -> Iterator[Path]:
     """Yield a new database that holds `tables`. It becomes the warehouse if the block ends without an error."""
     staging, warehouse = staging_path(output), warehouse_path(output)
-    with exclusive(output, "warehouse"):
+    with exclusive(output, "warehouse"), TemporaryDirectory() as elsewhere:
         staging.parent.mkdir(exist_ok=True)
+        if "?" in str(staging.resolve()):  # DuckDB cannot write there: it would end its log's path at the mark.
+            staging = Path(elsewhere, staging.name)
         staging.unlink(missing_ok=True)
         _log_of(staging).unlink(missing_ok=True)
         with connect(staging) as connection:
@@ -58,7 +62,7 @@ def rebuilding(output: Path, tables: Sequence[Published]) -> Iterator[Path]:
             connection.execute("checkpoint")
         # A log left by someone who wrote to the old file would be replayed onto the new one.
         _log_of(warehouse).unlink(missing_ok=True)
-        staging.replace(warehouse)
+        Path(shutil.move(staging, staging_path(output))).replace(warehouse)
 
 
 def row_counts(database: Path) -> dict[str, int]:

@@ -39,17 +39,17 @@ def manifest_path(output: Path) -> Path:
     if not manifest.exists():
         with exclusive(output, "warehouse"):
             if not manifest.exists():
-                _dbt(output, "parse", "manifest.json").replace(manifest)
+                _dbt(output, staging_path(output), "parse", "manifest.json").replace(manifest)
     return manifest
 
 
-def build_marts(output: Path) -> list[NodeResult]:
+def build_marts(output: Path, staging: Path) -> list[NodeResult]:
     """Build and test every model in the staging database. Each result follows those that it depends on."""
-    results = json.loads(_dbt(output, "build", "run_results.json").read_bytes())["results"]
+    results = json.loads(_dbt(output, staging, "build", "run_results.json").read_bytes())["results"]
     return [NodeResult(each["unique_id"], each["status"], each["message"]) for each in results]
 
 
-def _dbt(output: Path, command: str, artifact: str) -> Path:
+def _dbt(output: Path, database: Path, command: str, artifact: str) -> Path:
     folder = staging_path(output).parent
     folder.mkdir(exist_ok=True)
     written = folder / "target" / artifact
@@ -57,13 +57,13 @@ def _dbt(output: Path, command: str, artifact: str) -> Path:
     # Settings meant for the user's own dbt projects must not reach this one.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("DBT_")}
     # dbt reads the database's path as a URL, so it gets the bare name, and works in that folder.
-    environment |= {"FLASH_EVAL_WAREHOUSE": staging_path(output).name, "DO_NOT_TRACK": "1"}
+    environment |= {"FLASH_EVAL_WAREHOUSE": database.name, "DO_NOT_TRACK": "1"}
     places = {"project-dir": PROJECT_DIR, "profiles-dir": PROJECT_DIR, "target-path": written.parent}
     options = [f"--{name}={path}" for name, path in places.items()]
     options += [f"--log-path={folder}", "--log-level-file=none", "--no-use-colors", "--quiet"]
     ended = subprocess.run(
         [sys.executable, "-m", "dbt.cli.main", command, *options],
-        cwd=folder,
+        cwd=database.parent,
         env=environment,
         capture_output=True,
         text=True,

@@ -1,58 +1,28 @@
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.defs.alerts import post_alerts
 from flash_eval_pipeline.defs.instance import open_instance
+from flash_eval_pipeline_tests.defs.conftest import SECRET
 from flash_eval_pipeline_tests.defs.tools import at, free_port, materialize, tick
 from flash_eval_pipeline_tests.support.project import label_project
-
-SECRET = "s3cr3t-path"
-
-
-class Webhook(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        status = self.server.statuses.pop(0) if self.server.statuses else 200
-        if status == 200:
-            self.server.texts.append(body["text"])
-        self.send_response(status)
-        self.send_header("location", "/help")
-        self.end_headers()
-
-    def do_GET(self):
-        self.send_response(200)
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def webhook(monkeypatch):
-    with HTTPServer(("127.0.0.1", 0), Webhook) as server:
-        server.texts, server.statuses = [], []
-        monkeypatch.setenv("TEAM_WEBHOOK", f"http://127.0.0.1:{server.server_port}/{SECRET}")
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 @pytest.fixture(scope="module")
 def alerts(tmp_path_factory):
-    """The sensor, after a quiet run, a run that drifted and a run that failed."""
+    """The sensor, after a quiet run, a run that drifted, the same again, and a run that failed."""
     folder = tmp_path_factory.mktemp("alerts")
-    for day, wrong in (("2026-03-01", 0), ("2026-03-02", 4)):
+    for day, wrong in (("2026-03-01", 0), ("2026-03-02", 4), ("2026-03-02", 4)):
         project = label_project(folder, wrong=wrong)
         assert project.cli("run", "--date", day).status == 0
     project.configure(webhook_env="TEAM_WEBHOOK", gates={"min_samples": 9})
     with pytest.raises(FlashEvalError, match="rules differ"):
         materialize(project)
     with open_instance(project.contract.output_dir) as instance:
-        yield lambda cursor=None: tick(post_alerts, project.contract, instance, cursor)
+        contract = project.contract
+        project.write("contract.yaml", "challengrs: [")  # A sensor must outlive a typo.
+        yield lambda cursor=None: tick(post_alerts, contract, instance, cursor)
 
 
 def test_drift_and_failed_runs_are_posted_once(alerts, webhook):

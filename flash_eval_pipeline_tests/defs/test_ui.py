@@ -9,9 +9,11 @@ from urllib.request import Request, urlopen
 import dagster as dg
 import pytest
 
+from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.defs.instance import dagster_home, open_instance
-from flash_eval_pipeline_tests.defs.tools import FLASH_EVAL, free_port, listening, started, wait_until
+from flash_eval_pipeline_tests.defs.tools import FLASH_EVAL, free_port, listening, live_project, started, wait_until
 from flash_eval_pipeline_tests.support.browser import open_tab
+from flash_eval_pipeline_tests.support.model_server import ModelServer, Scripted
 from flash_eval_pipeline_tests.support.needs import REPOSITORY
 from flash_eval_pipeline_tests.support.project import label_project
 
@@ -96,3 +98,34 @@ def test_ui_shows_the_command_lines_runs_from_any_folder_and_stops_on_ctrl_c(tmp
         assert ui.wait(300) == 0
         assert not listening(port)
     assert not (project.folder / "data").exists()
+
+
+def launch_today(port):
+    selector = 'repositoryLocationName: "flash_eval_pipeline.definitions:defs", repositoryName: "__repository__"'
+    tags = f'[{{key: "dagster/partition", value: "sentiment|{clock.today()}"}}]'
+    parameters = f'{{selector: {{{selector}, jobName: "parity"}}, executionMetadata: {{tags: {tags}}}}}'
+    launched = ask(
+        port, f"mutation {{launchRun(executionParams: {parameters}) {{... on LaunchRunSuccess {{run {{id}}}}}}}}"
+    )
+    query = f'{{runOrError(runId: "{launched["launchRun"]["run"]["id"]}") {{... on Run {{status}}}}}}'
+    return wait_until(lambda: {ask(port, query)["runOrError"]["status"]} & {"SUCCESS", "FAILURE"}, "the run").pop()
+
+
+@pytest.mark.slow
+def test_while_the_ui_runs_a_corrected_key_is_used_and_each_fault_is_alerted(tmp_path, webhook):
+    def reply(request):
+        return Scripted("positive", status=200 if request.headers["authorization"] == "Bearer right" else 401)
+
+    with ModelServer(reply) as server:
+        project, port = live_project(tmp_path, server, api_key_env="CHEAP_KEY"), free_port()
+        project.configure(webhook_env="TEAM_WEBHOOK")
+        project.write(".env", "CHEAP_KEY=wrong")
+        with started([FLASH_EVAL, "ui", "--port", port], tmp_path / "ui.log", cwd=tmp_path):
+            wait_until(lambda: listening(port), "the web server")
+            assert launch_today(port) == "FAILURE"
+            project.write(".env", "CHEAP_KEY=right")
+            assert launch_today(port) == "SUCCESS"
+            project.configure(challengrs=[])
+            assert launch_today(port) == "FAILURE"
+            wait_until(lambda: any("challengrs" in text for text in webhook.texts), "the alert", 120)
+    assert "60 of 60 calls went unanswered" in webhook.texts[0]

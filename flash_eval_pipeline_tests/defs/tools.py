@@ -13,10 +13,10 @@ import dagster as dg
 
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.defs.instance import open_instance
-from flash_eval_pipeline.defs.launch import assemble, launch
+from flash_eval_pipeline.defs.launch import launch
 from flash_eval_pipeline.defs.parity import PARITY_JOB, parity_definitions
 from flash_eval_pipeline.defs.partitions import partition_key
-from flash_eval_pipeline.defs.resources import Project
+from flash_eval_pipeline.defs.resources import Project, project_resource
 from flash_eval_pipeline_tests.support.project import label_project
 
 DAY = date(2026, 3, 1)
@@ -43,13 +43,18 @@ def live_project(folder, server, operations=("sentiment",), samples=60, **model)
 
 
 def definitions_of(project):
-    return assemble(project.contract, parity_definitions(project.contract))
+    """As in the UI, where each run reads the contract anew."""
+    contract = project.contract
+    resources = {"project": project_resource(contract, may_have_changed=True)}
+    return dg.Definitions.merge(
+        parity_definitions(contract), dg.Definitions(resources=resources, executor=dg.in_process_executor)
+    )
 
 
-def materialize(project, operation="sentiment", day=DAY, **calls):
+def materialize(project, operation="sentiment", day=DAY, only=None, **calls):
     with open_instance(project.contract.output_dir) as instance:
-        key = partition_key(operation, day)
-        return launch(definitions_of(project), instance, PARITY_JOB, key, {"model_outputs": calls})
+        key, config = partition_key(operation, day), None if only else {"model_outputs": calls}
+        return launch(definitions_of(project), instance, PARITY_JOB, key, config, only)
 
 
 def story(request):

@@ -24,7 +24,7 @@ from flash_eval_pipeline.parity.people.signoff import (
     was_reviewed,
 )
 from flash_eval_pipeline.parity.people.validation import LabelSet, Validation
-from flash_eval_pipeline.parity.results import Results
+from flash_eval_pipeline.parity.results import Results, TablesInHand
 from flash_eval_pipeline.parity.setup import source_change
 from flash_eval_pipeline.parity.tables import (
     DECISION_RECORDS,
@@ -171,10 +171,10 @@ def stored_record(results: Results) -> DecisionRecord:
     )
 
 
-def stored_records(output: Path, run_date: date | None) -> list[DecisionRecord]:
+def stored_records(output: Path, run_date: date | None, in_hand: TablesInHand | None = None) -> list[DecisionRecord]:
     """A run date's records in contract order, without any whose earlier stages are being replaced."""
     records = [
-        stored_record(Results(partition))
+        stored_record(Results(partition, in_hand or {}))
         for partition in stored_partitions(output, run_date)
         if partition.header(DECISION_RECORDS).meta["inputs"]
         == {stage.name: partition.header(stage).hash for stage in STAGES[:-1]}
