@@ -13,7 +13,8 @@ from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.parity.drift import Drift
 from flash_eval_pipeline.parity.plan import plan_runs, require_run_date
-from flash_eval_pipeline.parity.records.details import DecisionRecord, alerts, stored_record
+from flash_eval_pipeline.parity.records.caveats import run_caveats
+from flash_eval_pipeline.parity.records.details import DecisionRecord, stored_record
 from flash_eval_pipeline.parity.records.documents import html_path, report_path
 from flash_eval_pipeline.parity.records.summary import figures, result_entries
 from flash_eval_pipeline.parity.rehearsal import rehearse_baseline
@@ -84,8 +85,8 @@ def _materialize(
 
 
 def show_results(records: Sequence[DecisionRecord], as_json: bool) -> None:
-    for warning in dict.fromkeys(warning for record in records for warning in _warnings(record)):
-        tell(f"Warning: {warning}")
+    for caveat in run_caveats(records):
+        tell(f"Warning: {caveat.about}: {caveat.text}")
     if as_json:
         run_date = records[0].results.partition.run_date
         paths = {"report": report_path(records), "report_html": html_path(records)}
@@ -101,7 +102,7 @@ def show_results(records: Sequence[DecisionRecord], as_json: bool) -> None:
                 finding.why,
                 formats.percent(finding.tally.flagged_share),
                 formats.signed(finding.tally.mean_delta),
-                formats.percent(finding.saving_share),
+                finding.saving_in_words,
                 nearby(record.results.partition.output / record.details.path),
             )
             for record in records
@@ -109,20 +110,6 @@ def show_results(records: Sequence[DecisionRecord], as_json: bool) -> None:
         ],
     )
     return None
-
-
-def _warnings(record: DecisionRecord) -> list[str]:
-    operation, findings = record.results.partition.operation, record.results.findings
-    return [
-        *(f"{operation}: {warning}" for warning in alerts(record) + record.details.warnings),
-        *(f"{operation}, {each.challenger.key}: {warning}" for each in findings for warning in each.warnings),
-        *(
-            f"{operation}, {side.key}: {formats.count(calls, 'call')} unanswered: {reason}"
-            for each in findings
-            for side in (each.baseline, each.challenger)
-            for reason, calls in side.diagnostics.unanswered.items()
-        ),
-    ]
 
 
 def try_baseline(

@@ -115,7 +115,7 @@ class Stages:
 
     def write_reports(self) -> None:
         """The reports over all operations of this run date."""
-        write_reports(self.partition.output, self.partition.run_date)
+        write_reports(self.partition.output, self.partition.run_date, self.in_hand)
 
     def awaits_answers(self) -> bool:
         """Whether unanswered calls have left a decision open."""

@@ -1,4 +1,3 @@
-
 import pytest
 
 from flash_eval_pipeline.core.errors import FlashEvalError

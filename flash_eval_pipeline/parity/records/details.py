@@ -184,9 +184,3 @@ def stored_records(output: Path, run_date: date | None, in_hand: TablesInHand | 
             f"The run of {run_date or 'the latest date'} is unfinished. Finish it with `flash-eval run`."
         )
     return sorted(records, key=lambda record: record.details.record_id)
-
-
-def alerts(record: DecisionRecord) -> list[str]:
-    from flash_eval_pipeline.parity.records.caveats import record_caveats
-
-    return [each.text for each in record_caveats(record) if each.is_grave]

@@ -9,7 +9,7 @@ from flash_eval_pipeline.parity.golden.coverage import absent_strata
 from flash_eval_pipeline.parity.records.caveats import record_caveats, run_caveats
 from flash_eval_pipeline.parity.records.details import DecisionRecord, RecordDetails, stored_records
 from flash_eval_pipeline.parity.records.html import render_html
-from flash_eval_pipeline.parity.results import Results
+from flash_eval_pipeline.parity.results import Results, TablesInHand
 from flash_eval_pipeline.parity.tables import Score
 from flash_eval_pipeline.parity.verdict.diagnostics import NO_LABEL
 from flash_eval_pipeline.reporting.formats import excerpt
@@ -61,10 +61,10 @@ def checksum_line(records: Sequence[DecisionRecord], lines: Sequence[str]) -> st
     return f"<!-- checksum {fingerprint([[record.details.record_hash for record in records], lines])} -->"
 
 
-def write_reports(output: Path, run_date: date) -> Path:
+def write_reports(output: Path, run_date: date, in_hand: TablesInHand | None = None) -> Path:
     """Over every operation stored for the date. The lock lets operations finish at the same time."""
     with exclusive(output, f"records-{run_date}"):
-        records = stored_records(output, run_date)
+        records = stored_records(output, run_date, in_hand)
         write_text(report_path(records), render_report(records))
         write_text(html_path(records), render_html(records))
     return report_path(records)
