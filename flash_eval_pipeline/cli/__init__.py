@@ -2,7 +2,19 @@
 
 import typer
 
-from flash_eval_pipeline.cli import audit, calls, compare, feedback, project, review, rules, run, train, warehouse
+from flash_eval_pipeline.cli import (
+    audit,
+    calls,
+    compare,
+    feedback,
+    project,
+    review,
+    rules,
+    run,
+    survey,
+    train,
+    warehouse,
+)
 from flash_eval_pipeline.cli.shell import FriendlyErrors
 
 app = typer.Typer(
@@ -13,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (project, rules, calls, run, review, audit, warehouse, compare):
+for commands in (project, survey, rules, calls, run, review, audit, warehouse, compare):
     app.add_typer(commands.app)
 app.add_typer(rules.aliases_app, name="aliases")
 app.add_typer(feedback.app, name="feedback")

@@ -16,6 +16,7 @@ from flash_eval_pipeline.cli.shell import (
     print_json,
     tell,
 )
+from flash_eval_pipeline.cli.survey import SOURCE_HELP, DaysOption, FieldsOption, show_operations, surveyed
 from flash_eval_pipeline.cli.terminal import print_table, print_text
 from flash_eval_pipeline.core import clock
 
@@ -50,29 +51,45 @@ def demo(
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the new project goes.", callback=local)],
-    export: Annotated[
-        Path | None, typer.Option("--from", metavar="FILE", help="Propose the source and operations from this export.")
+    source: Annotated[
+        str | None, typer.Option("--from", metavar="SOURCE", help=f"Write the contract from this log. {SOURCE_HELP}")
     ] = None,
+    fields: FieldsOption = None,
+    days: DaysOption = None,
 ) -> None:
-    """Make a new project: a contract, starter prompts and an alias table."""
-    from flash_eval_pipeline.cli.scaffold import make_starter
-    from flash_eval_pipeline.parity.proposal import propose
+    """Make a new project: a contract, and starter prompts and an alias table where it needs them."""
+    from flash_eval_pipeline.cli.scaffold import make_from_proposal, make_starter, require_no_contract
+    from flash_eval_pipeline.survey.proposal import propose
 
-    proposal = propose(export) if export else None
-    make_starter(folder, export, proposal)
-    if proposal:
-        print_table(["Part of a sample", "Field"], proposal.fields.items(), "Proposed; check it in contract.yaml")
-        rows = [(name, op["scorer"], op["source"]["fields"]["baseline"]) for name, op in proposal.operations.items()]
-        print_table(["Operation", "Scorer", "Stored answer"], rows)
-        if proposal.unused:
-            print_text(f"Not used: {', '.join(proposal.unused[:30])}. Add an operation for any that holds answers.")
-        if proposal.has_html:
-            print_text("The text holds HTML. If production removes it before the call, set `strip_html: true`.\n")
+    require_no_contract(folder)
+    if source is None:
+        make_starter(folder)
+        return print_text(
+            f"Made {folder / 'contract.yaml'}. Next, in that folder:\n"
+            "  1. Name your models and source in contract.yaml, and put production's prompts in prompts/.\n"
+            "  2. Copy .env.example to .env and fill it in.\n"
+            "  3. flash-eval doctor, then freeze, plan and run."
+        )
+    survey = surveyed(source, fields, days)
+    proposal, layout = propose(survey, folder), survey.log.layout
+    variables = make_from_proposal(folder, proposal)
+    show_operations(survey)
+    if layout.fields:
+        print_table(
+            ["Part of a sample", "Field"], proposal.source["fields"].items(), "Proposed; check it in contract.yaml"
+        )
+    if layout.unused and layout.answers:
+        print_text(f"Not used: {', '.join(layout.unused[:30])}. Add an operation for any that holds answers.")
+    if layout.has_html:
+        print_text("The text holds HTML. If production removes it before the call, set `strip_html: true`.")
+    if proposal.left_aside:
+        print_text(f"Not in the contract: {'; '.join(proposal.left_aside[:10])}.")
+    for path, gap in proposal.gaps.items():
+        print_text(f"To settle, at {'.'.join(path)}: {gap}")
     print_text(
         f"Made {folder / 'contract.yaml'}. Next, in that folder:\n"
-        "  1. Name your models and source in contract.yaml, and put production's prompts in prompts/.\n"
-        "  2. Copy .env.example to .env and fill it in.\n"
-        "  3. flash-eval doctor, then freeze, plan and run."
+        f"  1. Set {', '.join(variables)}, or copy .env.example to .env and fill it in.\n"
+        "  2. flash-eval doctor checks everything, plan shows the cost, and run gives the verdict."
     )
 
 

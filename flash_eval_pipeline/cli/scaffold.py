@@ -2,22 +2,30 @@
 
 import io
 import json
-import os
 import shutil
+from collections.abc import Callable
+from functools import reduce
 from importlib.resources import files
+from operator import getitem
 from pathlib import Path
+from typing import Any
 
-from ruamel.yaml import YAML
+from ruamel.yaml import YAML, CommentedMap
 
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
-from flash_eval_pipeline.parity.proposal import Proposal
+from flash_eval_pipeline.survey.proposal import GAP, PROMPT_GAP, Proposal
 
 SCHEMA_FILE = "contract.schema.json"
 
 _PROJECTS = Path(str(files("flash_eval_pipeline"))) / "projects"
 _HIDDEN = ("gitignore", "env.example")  # shipped without their dot, so that packaging tools ignore neither
+_NULL = "tag:yaml.org,2002:null"
+_KEY_VARIABLES = {"anthropic": "ANTHROPIC_API_KEY", "google": "GEMINI_API_KEY", "openai": "OPENAI_API_KEY"}
+_HEADING = f"""yaml-language-server: $schema={SCHEMA_FILE}
+Written from a survey of the log. Paths are relative to this file. Keys go in .env beside it, never here."""
+_GATES = "Agree on these before anyone sees a result. An operation may override them under its own `gates`."
 
 
 def contract_schema() -> str:
@@ -30,34 +38,88 @@ def make_demo(folder: Path) -> None:
         _copy("demo", folder)
 
 
-def make_starter(folder: Path, export: Path | None, proposal: Proposal | None) -> None:
+def require_no_contract(folder: Path) -> None:
+    if (target := folder / "contract.yaml").exists():
+        raise FlashEvalError(f"{target} exists already. Name a new or empty folder.")
+
+
+def make_starter(folder: Path) -> None:
     _copy("starter", folder)
+    _write_contract(folder, _starter_contract())
+
+
+def make_from_proposal(folder: Path, proposal: Proposal) -> list[str]:
+    """The starter, with only the files that the proposal needs. Gives the variables that must be set."""
+    contract = _filled(_starter_contract(), proposal)
+    operations = proposal.operations.values()
+    named = {keys[key] for keys in operations for key in ("prompt", "aliases") if key in keys}
+    _copy("starter", folder, lambda path: path.parent == Path() or path.as_posix() in named or _explains(path, named))
+    for prompt in (folder / name for name in named if not (folder / name).exists()):
+        prompt.parent.mkdir(exist_ok=True)
+        prompt.write_text(PROMPT_GAP, encoding="utf-8")
+    _write_contract(folder, contract)
+    variables = _variables(Contract.model_validate(contract))
+    example, starters = folder / ".env.example", _PROJECTS / "starter" / "env.example"
+    if (text := example.read_text(encoding="utf-8")) == starters.read_text(encoding="utf-8"):
+        example.write_text("\n".join([text.splitlines()[0], *(f"{name}=" for name in variables), ""]), encoding="utf-8")
+    return variables
+
+
+def _explains(path: Path, named: set[str]) -> bool:
+    return path.name == "README.md" and any(Path(name).parent == path.parent for name in named)
+
+
+def _variables(contract: Contract) -> list[str]:
+    keys = [_KEY_VARIABLES[model.provider] for model in contract.models.values()]
+    mongo, sql = contract.source.mongo, contract.source.sql
+    return list(dict.fromkeys(filter(None, [*keys, mongo and mongo.uri_env, sql and sql.url_env])))
+
+
+def _starter_contract() -> CommentedMap:
+    contract: CommentedMap = YAML().load(_PROJECTS / "starter" / "contract.yaml")
+    contract["start_date"] = clock.today()
+    return contract
+
+
+def _filled(starter: CommentedMap, proposal: Proposal) -> CommentedMap:
+    """The starter's models stay only for operations whose log does not name one."""
+    contract = CommentedMap(id=starter["id"], start_date=starter["start_date"])
+    models = dict(proposal.models)
+    if any("baseline" not in keys for keys in proposal.operations.values()):
+        contract.update(baseline=starter["baseline"], challengers=list(starter["challengers"]))
+        models = {key: dict(entry) for key, entry in starter["models"].items()} | models
+    sections = {"models": models, "source": proposal.source, "operations": proposal.operations}
+    contract.update(baseline_reruns=proposal.baseline_reruns, **_commentable(sections), gates=starter["gates"])
+    contract.yaml_set_start_comment(_HEADING)
+    for section in (*sections, "gates"):
+        contract.yaml_set_comment_before_after_key(section, before="\n" + _GATES * (section == "gates"))
+    for (*outer, key), gap in proposal.gaps.items():
+        holder = reduce(getitem, outer, contract)
+        holder.yaml_set_comment_before_after_key(key, before=f"{GAP}: {gap}", indent=2 * len(outer))
+    return contract
+
+
+def _commentable(value: Any) -> Any:
+    return CommentedMap({key: _commentable(each) for key, each in value.items()}) if isinstance(value, dict) else value
+
+
+def _write_contract(folder: Path, contract: CommentedMap) -> None:
     (folder / SCHEMA_FILE).write_text(contract_schema(), encoding="utf-8")
     yaml = YAML()
     yaml.width = 120
     yaml.representer.add_representer(type(None), lambda dumper, _: dumper.represent_scalar(_NULL, "null"))
-    contract = yaml.load(folder / "contract.yaml")
-    contract["start_date"] = clock.today()
-    if export and proposal:
-        source = {"path": os.path.relpath(export, folder), "sample_size": 100, "strip_html": False}
-        contract["source"] = source | {"fields": proposal.fields}
-        contract["operations"] = proposal.operations
-        contract.ca.items.pop("source", None)
     text = io.StringIO()
     yaml.dump(contract, text)
     (folder / "contract.yaml").write_text(text.getvalue(), encoding="utf-8")
 
 
-_NULL = "tag:yaml.org,2002:null"
-
-
-def _copy(project: str, folder: Path) -> None:
+def _copy(project: str, folder: Path, is_wanted: Callable[[Path], bool] = lambda _: True) -> None:
     """Nothing is overwritten: a clash is found before the first file is written."""
     origin = _PROJECTS / project
     copies = {
         file: folder / (f".{file.name}" if file.name in _HIDDEN else file.relative_to(origin))
         for file in sorted(origin.rglob("*"))
-        if file.is_file()
+        if file.is_file() and is_wanted(file.relative_to(origin))
     }
     for target in (folder / "contract.yaml", *copies.values()):
         if target.exists() and not target.name.startswith("."):

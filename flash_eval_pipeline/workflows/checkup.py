@@ -21,6 +21,7 @@ from flash_eval_pipeline.parity.setup import DrawOptions, Setup, prepare
 from flash_eval_pipeline.parity.slices import slice_members
 from flash_eval_pipeline.parity.verdict import warnings
 from flash_eval_pipeline.reporting import formats
+from flash_eval_pipeline.survey.proposal import PROMPT_GAP
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def _operation(contract: Contract, name: str, golden: Path | None) -> Iterator[R
     lock = read_lock(contract)
     rules = rules_now(contract, lock, name)
     prompt_fields(name, rules)
-    if any(model.prompt in _starter_prompts() for model in rules.models.values()):
+    if any(model.prompt in {*_starter_prompts(), PROMPT_GAP} for model in rules.models.values()):
         yield Remark("warning", name, "It still uses a starter prompt. Replace that with production's own.")
     setup = prepare(contract, lock, name, DrawOptions(clock.today(), golden))
     recorded = [call for call in setup.calls if not call.request.turns]

@@ -1,0 +1,178 @@
+"""Which field of a log holds what, told from the names and values of its first rows."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.llm.formats.replies import read_response
+from flash_eval_pipeline.llm.formats.requests import read_request
+from flash_eval_pipeline.llm.formats.rows import is_reply
+from flash_eval_pipeline.llm.formats.usage import read_usage
+from flash_eval_pipeline.llm.formats.values import decoded, is_words
+from flash_eval_pipeline.storage.files import Row
+from flash_eval_pipeline.survey.columns import Columns, plain_name
+
+# For each part of a sample, patterns for its field's name, the likeliest first.
+_NAMES = {
+    "id": ("(input|request|call)_?id", "_?id|uuid", "trace_?id", ".*_id"),
+    "conversation": ("(conversation|session|thread|chat)_?id",),
+    "operation": ("operation|op|task|operation_(name|type)", "feature|use_case|(prompt|function|task)_name"),
+    "timestamp": ("timestamp|created(_?at)?|start(ed)?_?(time|at)", "time|date|ts|.*_at|.*_(time|date)"),
+    "articles": ("articles|documents",),
+    "model": ("model(_name|_id)?",),
+    "usage": ("(token_)?usage(_details|_metadata)?|tokens",),
+    "cost_usd": ("(total_|response_)?cost(_usd)?|spend",),
+    "latency_ms": ("(latency|duration)_?ms",),
+    "input_tokens": ("(input|prompt)_?tokens|tokens_in",),
+    "output_tokens": ("(output|completion)_?tokens|tokens_out",),
+}
+_READERS: dict[str, Any] = {
+    **dict.fromkeys(("id", "conversation"), Row.identifier),
+    **dict.fromkeys(("cost_usd", "latency_ms"), Row.number),
+    **dict.fromkeys(("input_tokens", "output_tokens"), Row.integer),
+    "timestamp": Row.moment,
+    "usage": lambda row, name: read_usage(row.get(name)),
+}
+_TEXT = "input_?text|(.*_)?(text|body|content|input|html|prompt|message|question|query|document)(_html)?"
+_PURPOSES = ".*(label|sentiment|entit|theme|topic|tone|tags).*"
+_ANSWER = f"{_PURPOSES}|.*(output|answer|response|reply|result|completion|predict|extract|summary|haiku).*"
+_NOT_AN_ANSWER = ".*(tokens?|_ms|time|_at|_id|_code|status|format|headers|cost|usage)"
+
+
+@dataclass(frozen=True)
+class Layout:
+    fields: dict[str, str]
+    answers: list[str]  # where no field holds whole responses: each that holds answers
+    unused: list[str]
+    has_html: bool = False
+
+
+def find_layout(rows: Sequence[Row], place: str, given: Mapping[str, str]) -> Layout:
+    """`given` are the fields that the user has named. Raises, with a question, where the rest cannot be told."""
+    columns, fields = Columns(rows), dict(given)
+    every_name = list(columns.names)
+    _find_bodies(columns, fields)
+    answers = [fields.pop("baseline")] if "baseline" in fields else []
+    if not (answers or "response" in fields):
+        answers = _answer_fields(columns, set(fields.values()))
+    for name in answers:
+        columns.drop(name)
+    _find_particulars(columns, fields)
+    if not fields.keys() & {"request", "text"} and (text := _text_field(columns, set(fields.values()))):
+        fields["text"] = text
+    for part, key, known in (
+        ("the id", "id", fields.keys() & {"id", "request"}),
+        ("the request or the input text", "text", fields.keys() & {"request", "text"}),
+        ("the response or the stored answer", "baseline", answers or "response" in fields),
+    ):
+        if not known:
+            raise FlashEvalError(
+                f"{place}: which field is {part}? It has: {', '.join(every_name[:30]) or 'no rows'}. "
+                f"Name it with `--field {key}=FIELD`."
+            )
+    used = [*fields.values(), *answers]
+    unused = [name for name in columns.names if not any(f"{each}.".startswith(f"{name}.") for each in used)]
+    texts = columns.values(fields["text"]) if "text" in fields else []
+    return Layout(fields, answers, unused, any(re.search(r"</\w+>|<br", text) for text in texts))
+
+
+def _find_bodies(columns: Columns, fields: dict[str, str]) -> None:
+    if "response" not in fields and "baseline" not in fields:
+        found = _best(columns, is_reply) or next(_whole_responses(columns), None)
+        fields.update({"response": found} if found else {})
+    if "response" in fields:
+        columns.drop(fields["response"], keep="id|created(_at)?")
+    if "request" not in fields and "text" not in fields:
+        found = _best(columns, _is_request) or next(_whole_prompts(columns), None)
+        fields.update({"request": found} if found else {})
+        if found and not fields.keys() & {"response", "baseline"} and columns.share(found, _ends_in_answer) > 0.9:
+            fields["response"] = found
+    if "request" in fields:
+        columns.drop(fields["request"], keep=r"metadata\..*")
+
+
+def _best(columns: Columns, test: Any) -> str | None:
+    """The outermost field of which a good part passes. A log may hold many rows that cannot be read."""
+    return next((name for name in columns.names if columns.share(name, test) > 0.25), None)
+
+
+def _is_request(value: Any) -> bool:
+    return isinstance(decoded(value), dict | list) and bool(read_request(value))
+
+
+def _ends_in_answer(value: Any) -> bool:
+    return read_request(value).turns[-1].role == "assistant"
+
+
+def _whole_responses(columns: Columns) -> Any:
+    def is_wrapped(value: Any) -> bool:
+        return isinstance(decoded(value), dict) and bool(read_response(value))
+
+    return (name for name in columns.named(_ANSWER) if columns.share(name, is_wrapped) > 0.5)
+
+
+def _whole_prompts(columns: Columns) -> Any:
+    """A prompt is the whole request only if no other field holds a part of it."""
+    if any(columns.named("instructions?|input_?text")):
+        return iter(())
+    return (name for name in columns.named("(full_|rendered_)?prompt") if columns.share(name, is_words) > 0.9)
+
+
+def _answer_fields(columns: Columns, taken: set[str]) -> list[str]:
+    """An object is one answer, unless its fields are named like the answers of several operations."""
+    answers: list[str] = []
+    for name in columns.names:
+        if name in taken or name.startswith(tuple(f"{each}." for each in [*answers, *taken])):
+            continue
+        children = [each for each in columns.children(name) if not re.fullmatch(_NOT_AN_ANSWER, plain_name(each))]
+        purposes = [each for each in children if re.fullmatch(_PURPOSES, plain_name(each))]
+        purposes = [each for each in purposes if 2 * len(columns.values(each)) > len(columns.values(name))]
+        if len(purposes) > 1 and 2 * len(purposes) > len(children):
+            answers += [each for each in children if not re.fullmatch("model.*", plain_name(each))]
+        elif re.fullmatch(_ANSWER, plain_name(name)) and not re.fullmatch(_NOT_AN_ANSWER, plain_name(name)):
+            answers += [name] * bool(columns.values(name))
+    return answers
+
+
+def _find_particulars(columns: Columns, fields: dict[str, str]) -> None:
+    request_field = fields.get("request")
+    for part, patterns in _NAMES.items():
+        if part in fields or (part == "articles" and request_field) or (part.endswith("_tokens") and "usage" in fields):
+            continue
+        free = (name for name in columns.named(*patterns) if name not in fields.values())
+        if found := next((name for name in free if _fits(columns, part, name, request_field)), None):
+            fields[part] = found
+    if "id" not in fields and not request_field:
+        fields.update([("id", name) for name in columns.names if _is_key(columns, name)][:1])
+
+
+def _fits(columns: Columns, part: str, name: str, request_field: str | None) -> bool:
+    values = columns.values(name, _READERS.get(part, Row.text))
+    if part == "id" and request_field:
+        contents = {(row.identifier(name), row.text(request_field)) for row in columns.rows if values and row.get(name)}
+        return len(values) > 0.8 * len(columns.rows) and len(contents) == len(set(values))
+    if part == "id":  # A table may have a row for each of an input's operations.
+        return len(set(values)) > len(columns.rows) / 20
+    if part in ("operation", "model"):
+        return bool(values) and max(map(len, values)) <= 200 and len(set(values)) <= max(len(values) / 2, 10)
+    return bool(values)
+
+
+def _is_key(columns: Columns, name: str) -> bool:
+    values = columns.values(name)
+    return len(set(values)) == len(columns.rows) and not any(" " in value for value in values)
+
+
+def _text_field(columns: Columns, taken: set[str]) -> str | None:
+    """One that is named like a text, else the longest that is made of sentences."""
+    ranked = []
+    for name in columns.names:
+        values = columns.values(name, Row.structured)
+        if name in taken or not values or not all(isinstance(value, str) for value in values):
+            continue
+        is_named = bool(re.fullmatch(_TEXT, plain_name(name)))
+        if is_named or 2 * sum(value.count(" ") >= 4 or len(value) > 80 for value in values) > len(values):
+            ranked.append((is_named, sum(map(len, values)), name))
+    return max(ranked)[-1] if ranked else None

@@ -1,0 +1,178 @@
+"""A log's operations, dearest first."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+
+from flash_eval_pipeline.core import clock
+from flash_eval_pipeline.core.contract.sources import Match
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.llm.formats.rows import LoggedCall, logged_call
+from flash_eval_pipeline.storage.files import Row
+from flash_eval_pipeline.survey.answers import Fit
+from flash_eval_pipeline.survey.columns import plain_name
+from flash_eval_pipeline.survey.grouping import Group, Grouping
+from flash_eval_pipeline.survey.log import Log
+from flash_eval_pipeline.survey.names import free_name, name_from_words
+from flash_eval_pipeline.survey.savings import CheaperModel, cheaper_models
+from flash_eval_pipeline.survey.tally import Tally
+
+MAX_OPERATIONS = 500
+
+_DUPLICATE = "exact duplicate"
+_SHORTEST_SPAN = timedelta(hours=20)  # A log of a few hours says little about a day.
+
+_Key = tuple[Group, str | None]  # with the field that holds the answers, where responses are not logged whole
+
+
+@dataclass(frozen=True)
+class SurveyedOperation:
+    name: str
+    calls: int
+    cost_usd: float | None  # of the calls whose cost is known
+    calls_without_cost: int
+    cost_share: float | None
+    model: str | None  # the one that gave most of its answers; what follows is about that model's calls
+    models: dict[str, int]
+    usable: int
+    daily_volume: float | None
+    cache_read_share: float | None  # of prompt tokens
+    fit: Fit
+    cheaper: list[CheaperModel]
+    tokens_are_logged: bool  # if not, the shares saved are worked out from the length of the texts
+    left_out: dict[str, int]
+    match: Match | None  # None where the operation's name or the whole log is enough to choose its rows
+    answer_field: str | None
+
+
+@dataclass(frozen=True)
+class Survey:
+    log: Log
+    operations: list[SurveyedOperation]
+    calls: int
+    cost_usd: float | None
+    days: int | None
+    skipped: dict[str, int]  # rows that are no paid call, by reason
+
+
+class _Totals:
+    """One pass over a log. Beyond a number for each call, by which repeats are known, it holds only sums."""
+
+    def __init__(self, log: Log, today: date) -> None:
+        self.grouping = Grouping(log)
+        self.tallies: dict[_Key, Tally] = {}
+        self.span: list[datetime] = []
+        self._log, self._today, self._fields = log, today, log.answer_fields
+        self._seen: set[int] = set()
+        extraction = log.read()
+        repeats = sum(not self._add(row) for row in extraction.rows)
+        self.skipped = extraction.skipped + Counter({_DUPLICATE: repeats})
+
+    def _add(self, row: Row) -> bool:
+        names = self._log.source.fields
+        time = row.moment(names.timestamp) if names.timestamp else None
+        calls = list(self._calls_in(row))
+        if (identifier := row.identifier(names.id)) is not None:
+            mark = hash((identifier, time, *((call.name, call.response) for _, call in calls)))
+            if mark in self._seen:
+                return False
+            self._seen.add(mark)
+        if time:
+            self.span = [min([time, *self.span]), max([time, *self.span])]
+        for field, call in calls:
+            key = self.grouping.group_of(call), field
+            if key not in self.tallies:
+                self._check_room()
+                self.tallies[key] = Tally(call)
+            self.tallies[key].add(call, time, self._today, owns_cost=len(calls) == 1)
+        return True
+
+    def _calls_in(self, row: Row) -> Iterator[tuple[str | None, LoggedCall]]:
+        """One for each of the row's answers, or just one if the row names its operation."""
+        fields = [name for name in self._fields if name is None or row.get(name) is not None]
+        for name in fields or list(self._fields)[: len(self._fields) == 1]:
+            call = logged_call(row, self._fields[name])
+            yield name, call
+            if call.name:
+                return
+
+    def _check_room(self) -> None:
+        if len(self.tallies) >= MAX_OPERATIONS:
+            raise FlashEvalError(
+                f"{self._log.place}: '{self._log.source.fields.operation}' has over {MAX_OPERATIONS} values, too many "
+                "for names of operations. Name another field with `--field operation=FIELD`, or none with "
+                "`--field operation=`."
+            )
+
+
+def survey_log(log: Log) -> Survey:
+    today = clock.today()
+    totals = _Totals(log, today)
+    if not totals.tallies:
+        window = f" in the last {log.source.days} days. Look further back with --days" if log.source.days else ""
+        skipped = "".join(f" Left out, {reason}: {count:,}." for reason, count in totals.skipped.items())
+        raise FlashEvalError(f"{log.place} has no model call{window}.{skipped}")
+    tallies = sorted(totals.tallies.items(), key=lambda item: (-item[1].cost_usd, -item[1].calls))
+    bill = sum(tally.cost_usd for _, tally in tallies)
+    elapsed = totals.span[1] - totals.span[0] if totals.span else timedelta()
+    days = elapsed.days + 1 if elapsed >= _SHORTEST_SPAN else None
+    groups = {group for (group, _), _ in tallies}
+    operations: list[SurveyedOperation] = []
+    for (group, field), tally in tallies:
+        name = free_name(_name(group, field, tally), [each.name for each in operations])
+        match = _match(totals.grouping, group, groups, name, tally)
+        operations.append(_operation(name, tally, match, field, bill, days, today))
+    known = any(tally.costed for _, tally in tallies)
+    calls = sum(each.calls for each in operations)
+    return Survey(log, operations, calls, bill if known else None, days, dict(totals.skipped))
+
+
+def _name(group: Group, field: str | None, tally: Tally) -> str:
+    if group.name:
+        return tally.name
+    if tally.shared_words is None and field:
+        return plain_name(field)
+    # Tools' names say less about an agent than its instructions do.
+    phrases = [phrase for phrase in group.contains if not phrase.startswith("tools:")]
+    return name_from_words(" ".join([*phrases[-1:], *(tally.shared_words or ())]))
+
+
+def _match(grouping: Grouping, group: Group, groups: set[Group], name: str, tally: Tally) -> Match | None:
+    if group.name:
+        is_enough = name.casefold() == group.name and all(each.name for each in groups)
+        return None if is_enough else Match(name=tally.name)
+    match = grouping.match_for(group)
+    if any(each.name for each in groups):
+        return match.model_copy(update={"name": ""})
+    return match if len(groups) > 1 else None
+
+
+def _operation(
+    name: str, tally: Tally, match: Match | None, field: str | None, bill: float, days: int | None, today: date
+) -> SurveyedOperation:
+    named = [model for model, _ in tally.models.most_common() if model]
+    model = max(named, key=lambda each: tally.usable[each], default="")
+    daily_volume = (tally.models[model] + tally.models[""] * bool(model)) / days if days else None
+    is_counted = model in tally.tokens
+    tokens = (tally.tokens if is_counted else tally.guessed_tokens)[model]
+    usages = [each.usage for each in tally.tokens.values()]
+    prompt_tokens = sum(usage.prompt_tokens for usage in usages)
+    return SurveyedOperation(
+        name=name,
+        calls=tally.calls,
+        cost_usd=tally.cost_usd if tally.costed else None,
+        calls_without_cost=tally.calls - tally.costed,
+        cost_share=tally.cost_usd / bill if tally.costed and bill else None,
+        model=model or None,
+        models={each: tally.models[each] for each in named},
+        usable=tally.usable[model] + tally.usable[""] * bool(model),
+        daily_volume=daily_volume,
+        cache_read_share=sum(usage.cache_read_tokens for usage in usages) / prompt_tokens if prompt_tokens else None,
+        fit=tally.answers.fit(f"{name} {field or ''} {' '.join(tally.shared_words or ())}"),
+        cheaper=cheaper_models(model, tokens, daily_volume if is_counted else None, today) if model else [],
+        tokens_are_logged=is_counted,
+        left_out=dict(tally.left_out.most_common()),
+        match=match,
+        answer_field=field,
+    )

@@ -1,0 +1,132 @@
+"""The contract that a survey suggests. What the log does not tell is left as a marked gap."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from flash_eval_pipeline.core.contract.operations import Gates
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.reporting.formats import count
+from flash_eval_pipeline.storage.files.listing import is_url
+from flash_eval_pipeline.survey.names import free_name
+from flash_eval_pipeline.survey.operations import Survey, SurveyedOperation
+from flash_eval_pipeline.survey.savings import CANDIDATES, CheaperModel
+
+GAP = "TODO"
+PROMPT_GAP = f"{{# {GAP}: put production's prompt here, word for word. #}}\n{{{{ input_text }}}}\n"
+
+_MOST_OPERATIONS = 10
+_STARTER_PROMPTS = {"entities": "prompts/entities.md", "label": "prompts/sentiment.md", "themes": "prompts/themes.md"}
+_MAKERS = {"anthropic": r"claude-", "google": r"gemini-", "openai": r"(ft:)?(gpt-(?!oss)|chatgpt|o\d)"}
+_UNNAMED = "production"
+
+KeyPath = tuple[str, ...]
+
+
+@dataclass
+class Proposal:
+    source: dict[str, Any]
+    baseline_reruns: int = 1
+    models: dict[str, dict[str, Any]] = field(default_factory=dict)
+    operations: dict[str, dict[str, Any]] = field(default_factory=dict)
+    gaps: dict[KeyPath, str] = field(default_factory=dict)  # the contract's key, and what the user must settle there
+    left_aside: list[str] = field(default_factory=list)
+
+
+def propose(survey: Survey, folder: Path) -> Proposal:
+    proposal = Proposal(_source(survey, folder))
+    scorable = [each for each in survey.operations if each.fit.scorer]
+    if not scorable:
+        questions = " ".join(f"{each.name}: {_question(each)}" for each in survey.operations[:3])
+        raise FlashEvalError(f"{survey.log.place}: no scorer fits as it is. {questions}")
+    enough = Gates().min_samples
+    chosen = ([each for each in scorable if each.usable >= enough] or scorable)[:_MOST_OPERATIONS]
+    for each in survey.operations:
+        if each in chosen:
+            _add_operation(proposal, each, is_replayed=bool(survey.log.source.fields.request))
+            if each.usable < enough:
+                found = count(each.usable, "usable call")
+                proposal.gaps["operations", each.name] = f"The log has {found} of it, and a decision needs {enough}."
+        else:
+            why = _question(each) if not each.fit.scorer else "too few calls" if each.usable < enough else "smaller"
+            proposal.left_aside.append(f"{each.name} ({why.rstrip('.')})")
+    return proposal
+
+
+def _question(operation: SurveyedOperation) -> str:
+    reasons = "".join(f" {rows:,} with {reason}." for reason, rows in list(operation.left_out.items())[:2])
+    return f"{operation.fit.question}{'' if operation.usable else reasons}"
+
+
+def _source(survey: Survey, folder: Path) -> dict[str, Any]:
+    source = survey.log.source
+    keys = source.model_dump(exclude_unset=True, exclude={"fields"}) | {"sample_size": source.sample_size}
+    if source.path and not is_url(source.path):
+        keys["path"] = Path(os.path.relpath(Path(source.path).expanduser(), folder)).as_posix()
+    if survey.log.layout.has_html:
+        keys["strip_html"] = False
+    fields = source.fields.model_dump(exclude_unset=True)
+    return keys | ({"fields": fields} if fields else {})
+
+
+def _add_operation(proposal: Proposal, surveyed: SurveyedOperation, *, is_replayed: bool) -> None:
+    name, fit = surveyed.name, surveyed.fit
+    keys: dict[str, Any] = {"scorer": fit.scorer, **fit.options}
+    proposal.operations[name] = keys
+    if fit.question:
+        proposal.gaps["operations", name, "scorer"] = fit.question
+    if fit.scorer == "entities":
+        keys["aliases"] = "alias_table/aliases.csv"
+    if not is_replayed:
+        starter = None if fit.options else _STARTER_PROMPTS.get(str(fit.scorer))
+        keys["prompt"] = starter or f"prompts/{free_name(name, ['entities', 'sentiment', 'themes'])}.md"
+        proposal.gaps["operations", name, "prompt"] = f"Put production's own prompt in {keys['prompt']}."
+    if is_replayed or _maker(surveyed.model or ""):
+        keys["baseline"] = _add_baseline(proposal, surveyed.model)
+        keys["challengers"] = [_add_model(proposal, *each) for each in _challengers(surveyed)]
+        if not surveyed.cheaper:
+            why = "No listed model is known to be cheaper for these calls. Name the ones to try."
+            proposal.gaps["operations", name, "challengers"] = why
+    else:
+        proposal.gaps["baseline",] = "The log does not say which model answered. Name it here, and under `models`."
+    # A window gives the volume as it stands at each draw.
+    if surveyed.daily_volume and "days" not in proposal.source:
+        keys["daily_volume"] = float(f"{surveyed.daily_volume:.3g}")
+    source: dict[str, Any] = {"match": surveyed.match.model_dump(exclude_defaults=True)} if surveyed.match else {}
+    if source := source | ({"fields": {"baseline": surveyed.answer_field}} if surveyed.answer_field else {}):
+        keys["source"] = source
+
+
+def _add_baseline(proposal: Proposal, model: str | None) -> str:
+    if provider := _maker(model or ""):
+        return _add_model(proposal, provider, str(model))
+    # Its address is not known, so it cannot be asked again.
+    key = _add_model(proposal, "openai", model or _UNNAMED)
+    proposal.baseline_reruns = 0
+    what = "" if model else "its name, "
+    proposal.gaps["models", key] = f"Give {what}its `price`, and to rerun it a `base_url` and `baseline_reruns: 1`."
+    return key
+
+
+def _add_model(proposal: Proposal, provider: str, model: str) -> str:
+    entry = {"provider": provider, "model": model}
+    known = next((key for key, each in proposal.models.items() if each == entry), None)
+    key = known or free_name(model.rpartition("/")[2], proposal.models)
+    proposal.models[key] = entry
+    return key
+
+
+def _challengers(surveyed: SurveyedOperation) -> list[tuple[str, str]]:
+    """Of the maker whose key the team has, its cheapest model and its dearest that still saves. Else the cheapest."""
+    maker = _maker(surveyed.model or "")
+    own: list[CheaperModel] = [each for each in surveyed.cheaper if each.provider == maker]
+    if picked := [*own[:1], *own[1:][-1:]] or surveyed.cheaper[:1]:
+        return [(each.provider, each.model) for each in picked]
+    provider = maker or "openai"
+    return [(provider, next(name for name in CANDIDATES[provider] if not (surveyed.model or "").startswith(name)))]
+
+
+def _maker(model: str) -> str | None:
+    return next((maker for maker, pattern in _MAKERS.items() if re.match(pattern, model)), None)

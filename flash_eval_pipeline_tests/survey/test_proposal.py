@@ -1,0 +1,176 @@
+import json
+import random
+import sqlite3
+
+import pytest
+
+from flash_eval_pipeline.cli.scaffold import make_from_proposal
+from flash_eval_pipeline.core import clock
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.parity.lock_file import Lock
+from flash_eval_pipeline.parity.setup import DrawOptions, prepare
+from flash_eval_pipeline.survey.log import open_log
+from flash_eval_pipeline.survey.operations import survey_log
+from flash_eval_pipeline.survey.proposal import propose
+from flash_eval_pipeline.workflows.checkup import check_up
+from flash_eval_pipeline_tests.llm.formats import shapes
+from flash_eval_pipeline_tests.support.logs import logged, mixed_log, sentence
+from flash_eval_pipeline_tests.support.mongod import mongod
+from flash_eval_pipeline_tests.support.project import Project
+
+
+@pytest.fixture
+def project_from(tmp_path, monkeypatch):
+    def make(survey):
+        for variable in make_from_proposal(tmp_path / "new", propose(survey, tmp_path / "new")):
+            if variable.endswith("_KEY"):
+                monkeypatch.setenv(variable, "not-a-real-key")
+        return Project(tmp_path / "new")
+
+    return make
+
+
+def golden_sets(project):
+    contract = project.contract
+    return {name: prepare(contract, Lock(), name, DrawOptions(clock.today())).golden for name in contract.operations}
+
+
+def problems(project):
+    return [each.message for each in check_up(project.contract.file, None, False) if each.level == "problem"]
+
+
+def flat(answer, size=60, **more):
+    chance = random.Random(0)
+    return [{"id": n, "text": sentence(chance), "output": answer(n), **more} for n in range(size)]
+
+
+def test_a_chat_log_gives_a_contract_that_draws_each_operations_own_rows(survey_of, project_from):
+    project = project_from(survey_of(mixed_log(180)))
+    ids = [{sample.input_id for sample in golden.samples} for golden in golden_sets(project).values()]
+    assert ids == [{f"call-{n}" for n in range(start, 180, 3)} for start in (2, 1, 0)]
+    teams = project.contract.operation("sort_each_complaint")
+    assert (teams.labels, teams.baseline, teams.daily_volume) == (["app", "cards", "loans"], "gpt-4o", 6)
+    assert problems(project) == [] and "TODO" not in project.read("contract.yaml")
+
+
+ASKED = [{"role": "user", "content": "Which team takes this?"}]
+LAYOUTS = {
+    "arguments beside the answer": lambda n, team: {"model": "gpt-4o", "messages": ASKED, "n_": n, "completion": team},
+    "a conversation with its answer": lambda n, team: {
+        "messages": [{"role": "user", "content": f"Ticket {n}"}, {"role": "assistant", "content": team}]
+    },
+    "a prompt and a completion": lambda n, team: {"prompt": f"Which team takes ticket {n}?", "completion": team},
+    "JSON text under odd names": lambda n, team: {
+        "sent": json.dumps(shapes.ANTHROPIC),
+        "got": json.dumps({"id": f"m{n}", "role": "assistant", "content": [{"type": "text", "text": team}]}),
+    },
+    "a Langfuse export": lambda n, team: {
+        "id": f"g{n}",
+        "traceId": f"t{n}",
+        "type": "GENERATION",
+        "name": "route ticket",
+        "startTime": "2026-12-20T10:00:00Z",
+        "model": "gpt-4o",
+        "input": json.dumps(ASKED),
+        "output": json.dumps({"role": "assistant", "content": team}),
+    },
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_common_logs_give_a_contract_that_runs(survey_of, project_from, layout):
+    rows = [LAYOUTS[layout](n, ["cards", "loans"][n % 2]) for n in range(60)]
+    project = project_from(survey_of(row | {"created_at": 1797760800 + n} for n, row in enumerate(rows)))
+    (golden,) = golden_sets(project).values()
+    assert len(golden.samples) == 60 and {sample.haiku_output for sample in golden.samples} == {"cards", "loans"}
+    assert all(sample.logged_request.turns[-1].role == "user" for sample in golden.samples)
+    assert problems(project) == []
+
+
+def test_an_invoice_is_one_json_answer_whose_date_is_not_the_rows(survey_of, project_from):
+    project = project_from(survey_of(flat(lambda n: {"date": "2026-03-01", "total": n, "name": "Acme"})))
+    operation = project.contract.operation("output")
+    fields = operation.source.fields
+    assert (operation.scorer, fields.text, fields.baseline, fields.timestamp) == ("json", "text", "output", "timestamp")
+    assert "TODO" in project.read(operation.prompt) and "TODO" in project.read("contract.yaml")
+    assert problems(project) == []
+
+
+@pytest.mark.parametrize("companies", [5, 631])
+def test_answers_keyed_by_company_are_one_operation(survey_of, companies):
+    survey = survey_of(flat(lambda n: {f"Label Co {n % companies}": "positive", "Acme": "neutral"}, size=700))
+    assert [(each.name, each.fit.scorer) for each in survey.operations] == [("output", "json")]
+
+
+@pytest.mark.parametrize(
+    ("answer", "scorer", "options"),
+    [
+        (lambda n: ["Positive.", "neutral"][n % 2], "label", {}),
+        (
+            lambda n: json.dumps({"label": ["spam", "ham"][n % 2], "confidence": 0.5}),
+            "label",
+            {"labels": ["ham", "spam"]},
+        ),
+        (lambda n: n % 3 + 1, "label", {"labels": ["1", "2", "3"]}),
+        (lambda n: {"entities": [{"name": f"Firm {n}", "type": "org"}]}, "entities", {}),
+        (lambda n: [["red", "blue"], ["blue"]][n % 2], "tags", {}),
+        (lambda n: f'```json\n[{{"name": "Pen", "price": {n}}}]\n```', "json", {}),
+        (lambda n: sentence(random.Random(n), 30), "text", {}),
+    ],
+)
+def test_the_scorer_fits_the_answers(survey_of, project_from, answer, scorer, options):
+    survey = survey_of(flat(answer))
+    assert (survey.operations[0].fit.scorer, survey.operations[0].fit.options) == (scorer, options)
+    assert len(golden_sets(project_from(survey))["output"].samples) == 60
+
+
+def test_what_cannot_be_told_is_asked(survey_of, tmp_path):
+    with pytest.raises(FlashEvalError, match="How near must two numbers be"):
+        propose(survey_of(flat(lambda n: round(n % 14 / 14, 2))), tmp_path)
+    rows = [{"id": f"inv-{n}", "startTime": "2026-12-20T10:00:00Z", "output": {"total": n}} for n in range(9)]
+    with pytest.raises(FlashEvalError, match=r"which field is the request or the input text\?.*--field text="):
+        survey_of(rows)
+    assert survey_of([row | {"scan": "x"} for row in rows], text="scan").operations[0].fit.scorer == "json"
+
+
+def test_small_operations_stay_out_and_an_unknown_model_is_a_gap(survey_of, tmp_path):
+    rows = [
+        logged(n, "Sort it." if n < 60 else "Draft a reply.", str(n), "ab"[n % 2], model="our-7b") for n in range(70)
+    ]
+    proposal = propose(survey_of(rows), tmp_path)
+    assert (list(proposal.operations), proposal.left_aside) == (["sort"], ["draft_reply (too few calls)"])
+    assert proposal.baseline_reruns == 0 and "`price`" in proposal.gaps["models", "our-7b"]
+
+
+def test_an_address_with_a_password_is_refused_unrepeated():
+    with pytest.raises(FlashEvalError, match="sql:TABLE") as refusal:
+        open_log("postgresql://ann:hunter2@db/app", {}, None)
+    assert "hunter2" not in str(refusal.value)
+
+
+def recent_log():
+    return [row | {"time": clock.now()} for row in mixed_log(150)]
+
+
+def test_a_sql_table(tmp_path, monkeypatch, project_from):
+    rows = [(r["id"], r["time"].isoformat(), json.dumps(r["request"]), json.dumps(r["response"])) for r in recent_log()]
+    database = sqlite3.connect(tmp_path / "app.db")
+    with database:
+        database.execute("CREATE TABLE calls (id TEXT, created_at TEXT, body TEXT, reply TEXT)")
+        database.executemany("INSERT INTO calls VALUES (?, ?, ?, ?)", [*rows, ("old", "2020-01-01", *rows[0][2:])])
+    database.close()
+    monkeypatch.setenv("DATABASE_URL", f"sqlite:///{tmp_path / 'app.db'}")
+    project = project_from(survey_log(open_log("sql:calls", {}, None)))
+    assert [len(golden.samples) for golden in golden_sets(project).values()] == [50] * 3
+    assert "DATABASE_URL=" in project.read(".env.example")
+
+
+@pytest.mark.slow
+def test_a_mongodb_collection_without_a_time_field(monkeypatch, project_from):
+    import pymongo
+
+    with mongod() as uri, pymongo.MongoClient(uri) as client:
+        client.app.calls.insert_many({"request": r["request"], "response": r["response"]} for r in mixed_log(150))
+        monkeypatch.setenv("MONGODB_URI", uri)
+        project = project_from(survey_log(open_log("mongo:app.calls", {}, None)))
+        assert [len(golden.samples) for golden in golden_sets(project).values()] == [50] * 3
