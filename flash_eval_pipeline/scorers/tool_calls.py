@@ -83,7 +83,7 @@ class ToolCallScorer(JsonScorer):
         # Null is the same as absent, and a default as none, so either spelling may satisfy the schema.
         if (broken := breach(arguments, schema)) and breach(given, schema):
             raise Unreadable(f"a call of {name[:60]!r} {broken}")
-        node = self.field_rules.node(given, name, ignored) or Node(name, None, "no arguments")
+        node = self.field_rules.node(given, name, ignored) or Node(name, None, "{}", fields={})
         return replace(node, value=arguments)
 
 

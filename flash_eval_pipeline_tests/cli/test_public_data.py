@@ -37,3 +37,8 @@ def test_crypto_sentiment(tmp_path):
 def test_finentity(tmp_path):
     (result,) = run_case("finentity", tmp_path)
     assert (result["flagged"], round(result["mean_score"], 3), result["decision"]) == (93, 77.311, "STAY")
+
+
+def test_claims(tmp_path):
+    (result,) = run_case("claims", tmp_path)
+    assert (result["flagged"], result["fields"]) == (77, {"description": 77, "handler": 77})

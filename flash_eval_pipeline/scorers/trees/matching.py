@@ -27,6 +27,7 @@ class Match:
     paths: int = 0
     unequal: list[tuple[Node | None, Node | None]] = field(default_factory=list)
     had_choice: bool = False  # another `worth` might pair items differently
+    is_long: bool = False  # too long to pair a second time
 
     @property
     def score(self) -> Fraction:
@@ -38,7 +39,7 @@ class Match:
         elif one.key == other.key or _within_tolerance(one, other):
             self.matched += one.leaves
             self.paths += one.leaves
-        elif one.fields and other.fields:
+        elif one.fields is not None and other.fields is not None:
             for name in one.fields | other.fields:
                 self.add(one.fields.get(name), other.fields.get(name))
         elif one.items and other.items:
@@ -86,6 +87,7 @@ class Match:
             return {place: place for place in range(min(len(left), len(right)))}
         if sum(node.leaves for node in left) * sum(node.leaves for node in right) > _MOST_COMPARED:
             matched, shared = likeness(left, right)
+            self.is_long = True
         else:
             matched, shared = np.moveaxis(np.array([[self._trial(a, b) for b in right] for a in left]), 2, 0)
         self.had_choice |= bool(shared.min() < shared.max())
@@ -114,7 +116,7 @@ def best_match(one: Node | None, other: Node | None) -> Match:
     """The score is a ratio, so the best pairing depends on it: each round pairs by the last one's score."""
     best = Match(worth=0.5)
     best.add(one, other)
-    while best.had_choice and best.worth != float(best.score):
+    while best.had_choice and not best.is_long and best.worth != float(best.score):
         again = Match(worth=float(best.score))
         again.add(one, other)
         if again.score <= best.score:
@@ -136,7 +138,7 @@ def _without(nodes: list[Node], taken: Counter[str]) -> list[Node]:
 def _within_tolerance(one: Node, other: Node) -> bool:
     if one.tolerance is None or other.tolerance is None:
         return False
-    return abs(exact(one.value) - exact(other.value)) <= one.tolerance
+    return abs(exact(one.value) - exact(other.value)) <= exact(one.tolerance)
 
 
 def _shown(node: Node | None) -> str | None:

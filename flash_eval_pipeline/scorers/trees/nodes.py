@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from fractions import Fraction
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
@@ -16,7 +16,6 @@ from dateutil import parser
 from flash_eval_pipeline.core.contract.scoring import FieldRule, Tolerance
 from flash_eval_pipeline.core.errors import Unreadable
 from flash_eval_pipeline.core.limits import MAX_JSON_ITEMS, MAX_NESTING
-from flash_eval_pipeline.core.record import exact
 
 
 @dataclass(slots=True)
@@ -29,7 +28,7 @@ class Node:
     leaves: int = 1
     fields: dict[str | int, "Node"] | None = None
     items: list["Node"] | None = None
-    tolerance: Fraction | None = None  # a number's
+    tolerance: float | None = None  # a number's
     tolerant: bool = False  # it is or holds such a number
 
 
@@ -65,8 +64,11 @@ class FieldRules:
             return _leaf(value, path, rule)
         under, inherited = f"{path}." if path else "", None if rule == "ordered" else rule
         if isinstance(value, dict):
-            named = ((key, self.node(held, under + key, ignored, inherited, depth + 1)) for key, held in value.items())
-            return of_fields(path, value, {key: node for key, node in sorted(named) if node})
+            fields: dict[str | int, Node] = {}
+            for key in sorted(value):
+                if node := self.node(value[key], under + key, ignored, inherited, depth + 1):
+                    fields[key] = node
+            return of_fields(path, value, fields)
         if len(value) > MAX_JSON_ITEMS:
             raise Unreadable(f"a list of more than {MAX_JSON_ITEMS:,} items")
         nodes = [self.node(item, under + "*", ignored, inherited, depth + 1) for item in value]
@@ -103,9 +105,9 @@ def _leaf(value: Any, path: str, rule: FieldRule | None) -> Node:
         return Node(path, value, repr(plain))
     if isinstance(value, float) and not math.isfinite(value):
         raise Unreadable("a number that JSON does not allow")
-    key = repr(int(exact(value)) if isinstance(value, float) and value.is_integer() else value)
-    if isinstance(rule, Tolerance) and not isinstance(value, bool):
-        return Node(path, value, key, tolerance=exact(rule.tolerance), tolerant=True)
+    key = repr(int(Decimal(repr(value))) if isinstance(value, float) and value.is_integer() else value)
+    if type(rule) is Tolerance and not isinstance(value, bool):
+        return Node(path, value, key, tolerance=rule.tolerance, tolerant=True)
     return Node(path, value, key)
 
 
