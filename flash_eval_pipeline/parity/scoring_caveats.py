@@ -22,7 +22,9 @@ def reference_caveats(rules: ScoringRules, samples: Sequence[Sample]) -> list[st
 
 
 def answer_caveats(rules: ScoringRules, gates: Gates, scores: Sequence[Score]) -> list[str]:
-    """Of one model's scores."""
+    """Of one model's scores. They are part of what an approval signs, so version 1 has none."""
+    if rules.version == 1:
+        return []
     answered = [score for score in scores if score.outcome != "unanswered"]
     return [*_mostly_unreadable(rules, answered), *_passed_on_shared_words(rules, gates, answered)]
 

@@ -11,6 +11,7 @@ from flash_eval_pipeline.parity.outputs import score_rows
 from flash_eval_pipeline.parity.scoring_caveats import answer_caveats, reference_caveats
 from flash_eval_pipeline.parity.tables import Output
 from flash_eval_pipeline_tests.scorers.tools import compare, scorer
+from flash_eval_pipeline_tests.support.project import label_project
 
 
 def samples(stored):
@@ -111,3 +112,13 @@ def test_the_users_own_scorer_gets_the_json_value(baseline, answer, score):
 def test_options_are_checked_in_the_contract(operation, message):
     with pytest.raises(ValueError, match=message):
         Operation(**operation)
+
+
+def test_remedies_and_uncompared_parts_open_the_record(tmp_path):
+    project = label_project(tmp_path, samples=5)
+    stored = {"label": "positive", "why": "a rally"}
+    project.write_rows("golden.jsonl", ({"input_id": n, "input_text": "t", "haiku_output": stored} for n in range(5)))
+    project.write_rows("cheap.jsonl", ({"input_id": n, "output": '{"Answer": "positive"}'} for n in range(5)))
+    project.configure(source={"path": "golden.jsonl"})
+    opening = project.read(project.cli("run", "--json").result["record"]).partition("## Evidence")[0]
+    assert "`answer_key: Answer`" in opening and "were not compared: 'why'" in opening

@@ -183,7 +183,7 @@ class LabelSet:
             return Comparison(Fraction(0))
 
     def _score(self, sample: Sample, label: str) -> Comparison:
-        stored, given = stored_reading(sample, self.scorer), self.scorer.read_stored(label)
+        stored, given = stored_reading(sample, self.scorer), self.scorer.read_stored(label, sample.logged_request)
         try:
             return self.scorer.compare(stored, given)
         except FlashEvalError:  # from the user's own scorer, which may quote the stored answer

@@ -25,6 +25,7 @@ from flash_eval_pipeline.parity.people.signoff import (
 )
 from flash_eval_pipeline.parity.people.validation import LabelSet, Validation
 from flash_eval_pipeline.parity.results import Results, TablesInHand
+from flash_eval_pipeline.parity.scoring_caveats import reference_caveats
 from flash_eval_pipeline.parity.setup import source_change
 from flash_eval_pipeline.parity.tables import (
     DECISION_RECORDS,
@@ -100,6 +101,7 @@ def compile_details(contract: Contract, results: Results) -> RecordDetails:
         warnings=[
             *correction_warnings(contract, results),
             *review_golden_set(operation, golden, rules),
+            *reference_caveats(rules.scoring, golden.samples),
             *source_change(contract, golden.manifest),
             *(["The rules were amended after these results were scored."] if is_superseded(lock, results) else []),
             *_renamed(operation, tried),

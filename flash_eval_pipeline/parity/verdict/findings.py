@@ -9,6 +9,7 @@ from flash_eval_pipeline.core.prices import PriceSchedule
 from flash_eval_pipeline.core.record import Record, exact
 from flash_eval_pipeline.parity.golden.samples import GoldenSet
 from flash_eval_pipeline.parity.rules import Rules
+from flash_eval_pipeline.parity.scoring_caveats import answer_caveats
 from flash_eval_pipeline.parity.slices import slice_members
 from flash_eval_pipeline.parity.tables import Decision, Output, Score
 from flash_eval_pipeline.parity.verdict import warnings
@@ -113,6 +114,7 @@ def _finding(key: str, whole: Workload, slices: Mapping[str, Workload], uncovere
         why=ruling.why,
         reasons=ruling.reasons,
         warnings=[
+            *answer_caveats(rules.scoring, gates, scores),
             *_warnings(challenger, whole),
             *warnings.collapsed_classes(challenger.diagnostics.confusion),
             *_warnings(baseline, whole),

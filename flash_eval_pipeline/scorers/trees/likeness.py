@@ -18,7 +18,7 @@ def best_pairs(gains: np.ndarray) -> dict[int, int]:
     from scipy.optimize import linear_sum_assignment
 
     if gains.shape[0] == gains.shape[1]:  # every column is taken, so this changes no choice, and shortens the search
-        gains = gains - gains.mean(axis=0)
+        gains = gains - gains.max(axis=0)
     rows, columns = linear_sum_assignment(gains, maximize=True)
     return dict(zip(rows.tolist(), columns.tolist(), strict=True))
 
