@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -22,7 +21,7 @@ class InputFile:
 
     @classmethod
     def at(cls, path: Path, name: str | None = None) -> "InputFile":
-        return cls(name or path.name, str(path), partial(path.open, "rb"))
+        return cls(name or path.name, str(path), lambda: path.open("rb"))
 
     @property
     def is_gzipped(self) -> bool:

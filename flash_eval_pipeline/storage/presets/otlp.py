@@ -88,7 +88,9 @@ def _attributes(holder: dict[str, Any], key: str = "attributes") -> dict[str, An
 
 
 def _plain(typed: dict[str, Any] | None) -> Any:
-    kind, value = next(iter(typed.items())) if typed else ("", None)
+    if not typed:
+        return None
+    kind, value = next(iter(typed.items()))
     if kind.startswith("array"):
         return [_plain(item) for item in value.get("values", ())]
     if kind.startswith("kvlist"):

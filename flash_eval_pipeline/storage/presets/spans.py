@@ -81,7 +81,7 @@ def _numbered(values: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
 
 def _message(flat: dict[str, Any]) -> dict[str, Any]:
     """In OpenAI's shape."""
-    calls = [
+    calls: list[dict[str, Any]] = [
         {
             "id": call.get("id"),
             "type": "function",
@@ -89,14 +89,14 @@ def _message(flat: dict[str, Any]) -> dict[str, Any]:
         }
         for call in _numbered(flat, "tool_calls")
     ]
-    parts = [
+    parts: list[dict[str, Any]] = [
         {"type": "image_url", "image_url": {"url": part["message_content.image.image.url"]}}
         if "message_content.image.image.url" in part
         else {"type": part.get("message_content.type"), "text": part.get("message_content.text")}
         for part in _numbered(flat, "contents")
     ]
-    optional = {"tool_calls": calls, "tool_call_id": flat.get("tool_call_id")}
-    message = {"role": flat.get("role", "assistant"), "content": parts or _content(flat.get("content"))}
+    optional: dict[str, Any] = {"tool_calls": calls, "tool_call_id": flat.get("tool_call_id")}
+    message: dict[str, Any] = {"role": flat.get("role", "assistant"), "content": parts or _content(flat.get("content"))}
     return message | {key: value for key, value in optional.items() if value}
 
 

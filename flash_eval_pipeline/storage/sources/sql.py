@@ -45,7 +45,8 @@ def read_sql(sql: Sql, folder: Path, request: SourceRequest) -> Extraction:
             skipped += {NO_TIMESTAMP: connection.execute(undated).scalar_one()}
             clauses.append(sql_query.within(table, stored.window))
     # Without their types, the columns come as the driver gives them, and are read like a file's cells.
-    query = sa.select(*(sa.column(column.name) for column in table.columns)).select_from(table).where(*clauses)
+    columns: list[sa.ColumnClause[Any]] = [sa.column(column.name) for column in table.columns]
+    query = sa.select(*columns).select_from(table).where(*clauses)
     rows = request.calls(_rows(sql, folder, query))
     # The header has been checked. A path into a column, and a preset's fields, show only in the rows.
     rows = require_columns(rows, request.needed, sql.table)

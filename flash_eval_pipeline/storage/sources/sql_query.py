@@ -41,13 +41,17 @@ def within(table: sa.Table, window: Window) -> Condition:
     if isinstance(time.type, sa.DateTime | sa.Date) and not _keeps_dates_as_text(table):
         return sa.and_(time >= _operand(time, window.start), time < _operand(time, window.end))
     if isinstance(time.type, sa.Integer | sa.Numeric | sa.Float):
-        start, end, units = int(window.start.timestamp()), int(window.end.timestamp()), EPOCH_UNITS[:3]
-        is_epoch = sa.or_(*(time.between(*(sa.literal(edge * unit) for edge in EPOCH_SECONDS)) for unit in units))
-        return sa.or_(*(time.between(sa.literal(start * unit), sa.literal(end * unit)) for unit in units), ~is_epoch)
+        wanted = _between_epochs(time, int(window.start.timestamp()), int(window.end.timestamp()))
+        return sa.or_(wanted, ~_between_epochs(time, *EPOCH_SECONDS))
     text = sa.cast(time, sa.String)  # An ISO string's own date can be a day off its date in UTC.
     return sa.or_(
         text.between(f"{window.start - day:%Y-%m-%d}", f"{window.end + day:%Y-%m-%d}"), ~text.like("____-__-__%")
     )
+
+
+def _between_epochs(time: sa.ColumnElement[Any], start_s: float, end_s: float) -> Condition:
+    """In seconds, milliseconds or microseconds."""
+    return sa.or_(*(time.between(sa.literal(start_s * unit), sa.literal(end_s * unit)) for unit in EPOCH_UNITS[:3]))
 
 
 def column_of(table: sa.Table, field: str) -> tuple[sa.Column[Any], str]:
