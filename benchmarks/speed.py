@@ -1,7 +1,8 @@
 """Whole processes, side by side, against one loopback server with a fixed delay.
 
-python -m benchmarks.speed [--inspect PYTHON]
+python -m benchmarks.speed [--draw] [--inspect PYTHON]
 
+With no option it measures the two speed targets, in about two minutes. --draw adds a draw from a million rows.
 PYTHON is the interpreter of another environment, which has `inspect-ai` and `openai`.
 """
 
@@ -60,7 +61,7 @@ def live(samples: int, inspect_python: str | None) -> Took:
         bare = measure("Bare asyncio loop", sys.executable, str(_PEERS / "bare_loop.py"), *peer)
         cold = measure("flash-eval run", FLASH_EVAL, "run")
         stored = measure("flash-eval run, answers stored", FLASH_EVAL, "run")
-        print(f"  cold: {cold.seconds / bare.seconds:.2f} x the bare loop")
+        print(f"  cold: {cold.seconds / bare.seconds:.2f} x the bare loop (target: at most 1.3)")
         if inspect_python:
             for title, ours in (("Inspect AI", cold), ("Inspect AI, answers cached", stored)):
                 theirs = measure(title, inspect_python, str(_PEERS / "inspect_task.py"), *peer)
@@ -94,11 +95,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--inspect", metavar="PYTHON")
     parser.add_argument("--samples", type=int, default=3000)
+    parser.add_argument("--recorded", type=int, default=100_000)
+    parser.add_argument("--draw", action="store_true")
     options = parser.parse_args()
     bare = live(options.samples, options.inspect)
-    small, large = recorded(10_000), recorded(100_000)
-    print(f"  {large.seconds / bare.seconds:.2f} x the bare loop; {large.seconds / small.seconds:.1f} x 10,000")
-    drawn(1_000_000)
+    small, large = recorded(options.recorded // 10), recorded(options.recorded)
+    print(f"  {large.seconds / bare.seconds:.2f} x the bare loop (target: at most 2, in 1,024 MB)")
+    print(f"  {large.seconds / small.seconds:.1f} x a tenth of the samples")
+    if options.draw:
+        drawn(1_000_000)
 
 
 if __name__ == "__main__":

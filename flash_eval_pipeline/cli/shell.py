@@ -84,7 +84,7 @@ def tell(message: str) -> None:
 @cache
 def _collect_less_garbage() -> None:
     """Runs hold many long-lived rows and make few cycles. Looking for those took a third of a large run's time."""
-    gc.set_threshold(200_000)
+    gc.set_threshold(200_000, 100)
     atexit.register(gc.freeze)  # and most of a second at exit
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 
+_PIECE = 500
 _ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str, check_circular=False)
 
 
@@ -12,7 +13,14 @@ def canonical_json(value: object) -> str:
 
 def fingerprint(value: object) -> str:
     """SHA-256 of a JSON-like value, whatever the order of its keys."""
-    return hashlib.sha256(canonical_json(value).encode()).hexdigest()
+    if not isinstance(value, list) or len(value) <= _PIECE:
+        return hashlib.sha256(canonical_json(value).encode()).hexdigest()
+    # The same bytes, a piece at a time, which spares two copies of a whole column.
+    digest = hashlib.sha256()
+    for start in range(0, len(value), _PIECE):
+        digest.update(f"{',' if start else '['}{canonical_json(value[start : start + _PIECE])[1:-1]}".encode())
+    digest.update(b"]")
+    return digest.hexdigest()
 
 
 def short(digest: str) -> str:

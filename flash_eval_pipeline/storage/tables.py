@@ -29,6 +29,7 @@ HISTORY = "history"
 Row = TypeVar("Row")
 
 _HEADER_KEY = b"flash_eval"
+_TEXT = (pa.string(), pa.list_(pa.string()))
 _ARROW_TYPES = {
     str: pa.string(),
     int: pa.int64(),
@@ -151,8 +152,12 @@ class Table(Generic[Row]):
         unused = [name for name in absent if all(value == self.defaults[name] for value in columns[name])]
         arrow = pa.table(columns, schema=self.schema).drop_columns(unused)
         plain_meta = json.loads(json.dumps(meta, default=str))
-        # Hashed as a reader will see it: Arrow turns 1 into 1.0 in a float column.
-        header = Header(self._hash(arrow.to_pydict(), plain_meta), plain_meta, run_id)
+        # Hashed as a reader will see it: Arrow turns 1 into 1.0 in a float column, but leaves text as it is.
+        as_read = {
+            each.name: columns[each.name] if each.type in _TEXT else arrow[each.name].to_pylist()
+            for each in arrow.schema
+        }
+        header = Header(self._hash(as_read, plain_meta), plain_meta, run_id)
         described = {"format_version": FORMAT_VERSION, **vars(header)}
         return arrow.replace_schema_metadata({_HEADER_KEY: json.dumps(described)}), header
 
