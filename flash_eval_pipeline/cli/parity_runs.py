@@ -1,7 +1,7 @@
 """The steps of a parity run that several commands share. It is heavy to import, so they do that on use."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from flash_eval_pipeline.parity.spending import Permission, interrupted_yesterda
 from flash_eval_pipeline.parity.stages import Stages
 from flash_eval_pipeline.parity.tables import DECISION_RECORDS, MODEL_OUTPUTS, Partition
 from flash_eval_pipeline.reporting import formats
+from flash_eval_pipeline.workflows.head_start import head_start
 from flash_eval_pipeline.workflows.unanswered import CallsUnanswered
 
 
@@ -44,7 +45,10 @@ def run_parity(
     in_hand: TablesInHand = {}
     runs = [Stages(contract, plan.partition, permission, plan=plan, in_hand=in_hand) for plan in plans]
     reuse = permission.reuse.isoformat() if permission.reuse else None
-    _materialize(contract, runs, {MODEL_OUTPUTS.name: {"backfill": permission.backfill, "reuse": reuse}})
+    with ExitStack() as stack:
+        if any(call.request.turns for call in plans[0].calls):  # Recorded answers leave no wait to make use of.
+            runs[0].early_replies = stack.enter_context(head_start(runs[0].ask))
+        _materialize(contract, runs, {MODEL_OUTPUTS.name: {"backfill": permission.backfill, "reuse": reuse}})
     for run in runs:
         if isinstance(run.drift, Drift):  # A damaged earlier run is for `verify` to report.
             for change in run.drift.changes:

@@ -1,10 +1,12 @@
 """The five stages of a parity run. Each checks that its inputs are current, then stores one table."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
 from flash_eval_pipeline.core import clock
+from flash_eval_pipeline.core.calls import CallResult
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.llm.engine import answer_calls
@@ -52,6 +54,7 @@ class Stages:
     run_id: str | None = None
     plan: RunPlan | None = None  # made by the first stage that needs it, unless a command has done so
     in_hand: TablesInHand = field(default_factory=dict)
+    early_replies: Callable[[], list[CallResult]] | None = None  # waits for an `ask` that a command has begun
 
     @property
     def results(self) -> Results:
@@ -63,14 +66,19 @@ class Stages:
         meta = meta_of(golden) | {"file": file_name(self.partition.operation, golden)}
         return self._store(GOLDEN_SET, golden.samples, meta)
 
+    def ask(self) -> list[CallResult]:
+        """A reply to each of the plan's calls. Those that are not stored are paid for."""
+        plan, reuse = self._planned(), self.permission.reuse
+        note_attempts(self.contract, self.partition.operation, plan.rules, plan.golden.hash)
+        return answer_calls(self.contract, scope_of(self.partition, reuse), plan.calls, stored_only=reuse is not None)
+
     def model_outputs(self) -> Stored[Output]:
         contract, partition = self.contract, self.partition
         rules, inputs = self._current(MODEL_OUTPUTS)
         plan = self._planned()
         prices = {key: price_schedule(contract.models[key], partition.run_date) for key in rules.models}
         scope = scope_of(partition, plan.permission.reuse)
-        note_attempts(contract, partition.operation, rules, plan.golden.hash)
-        replies = answer_calls(contract, scope, plan.calls, stored_only=plan.permission.reuse is not None)
+        replies = (self.early_replies or self.ask)()
         meta = {
             "inputs": inputs,
             "rules": _rules_behind(MODEL_OUTPUTS, rules),

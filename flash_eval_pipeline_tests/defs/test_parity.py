@@ -186,8 +186,11 @@ def test_a_run_holds_the_pool_while_it_lives_and_not_once_it_is_killed(tmp_path)
         with started([FLASH_EVAL, "run"], tmp_path / "run.log", cwd=tmp_path) as process:
             wait_until(lambda: server.requests, "the first call")
             with open_instance(project.contract.output_dir) as instance:
-                (run,) = instance.get_runs()
-                assert run.status == dg.DagsterRunStatus.STARTED
+                under_way = dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED])
+                (run,) = wait_until(lambda: instance.get_runs(under_way), "the run")
+                wait_until(
+                    lambda: instance.get_latest_materialization_event(dg.AssetKey("golden_set")), "its first step"
+                )
                 assert must_wait(instance, run)
             kill_group(process)
         with open_instance(project.contract.output_dir) as instance:
