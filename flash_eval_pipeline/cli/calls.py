@@ -50,6 +50,7 @@ def plan(
     from flash_eval_pipeline.llm.engine import plan_calls
     from flash_eval_pipeline.parity.amendments import unamended
     from flash_eval_pipeline.parity.lock_file import read_lock
+    from flash_eval_pipeline.parity.referees.calls import expected_judge_calls
     from flash_eval_pipeline.parity.setup import DrawOptions, prepare
     from flash_eval_pipeline.parity.spending import scope_of
     from flash_eval_pipeline.parity.tables import Partition
@@ -60,9 +61,11 @@ def plan(
     day = chosen_date(contract, names, run_date, resume=True)
     setups = [prepare(contract, lock, name, DrawOptions(day, golden)) for name in names]
     plans = [
-        {"operation": setup.operation, **asdict(each)}
+        {"operation": setup.operation, **asdict(each)} | ({"judge": True} if is_judge else {})
         for setup in setups
-        for each in plan_calls(contract, scope_of(Partition(contract.output_dir, day, setup.operation)), setup.calls)
+        for scope in [scope_of(Partition(contract.output_dir, day, setup.operation))]
+        for is_judge, calls in ((False, setup.calls), (True, expected_judge_calls(contract, scope, setup)))
+        for each in plan_calls(contract, scope, calls)
     ]
     totals = {key: _total([each[key] for each in plans]) for key in _SUMMED}
     prompts = _prompts(setups, prompt) if prompt else []
@@ -88,7 +91,7 @@ def plan(
         [
             (
                 each["operation"],
-                each["model"],
+                each["model"] + " (judge)" * ("judge" in each),
                 *((formats.usd if "usd" in key else "{:,}".format)(each[key]) for key in _SUMMED),
             )
             for each in [*plans, {"operation": "Total", "model": "", **totals}]
@@ -97,6 +100,8 @@ def plan(
     )
     if totals["to_make"]:
         print_text("The estimate guesses an answer's length until some are stored; `max_tokens` bounds it.")
+    if any(each["to_make"] and "judge" in each for each in plans):
+        print_text("The judge's count takes every answer that is still to come to differ from the stored one.")
 
 
 _SUMMED = ("calls", "stored", "to_make", "estimated_cost_usd", "max_cost_usd")

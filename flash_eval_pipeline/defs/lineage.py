@@ -10,6 +10,7 @@ from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.parity.amendments import rules_now
 from flash_eval_pipeline.parity.lock_file import read_lock
 from flash_eval_pipeline.parity.people.validation import label_log
+from flash_eval_pipeline.parity.referees.people import ruling_log
 from flash_eval_pipeline.parity.rules import Rules
 from flash_eval_pipeline.storage.files.listing import is_url
 from flash_eval_pipeline.storage.sources import source_hash
@@ -21,11 +22,15 @@ _INPUTS = {
     "rules": "Scorer, threshold, gates, slices, prices and volume.",
     "baseline_labels": "A person's blind labels, which validate the baseline. They are kept in reviews/labels.jsonl.",
 }
+_PEOPLE_RULINGS = {
+    "people_rulings": "People's blind choices between two answers. They are kept in reviews/rulings.jsonl."
+}
 # Dagster marks only direct dependants as stale, so the record names all that it rests on.
 FEEDS = {
     "golden_set": ["source_query"],
     "model_outputs": ["prompts"],
     "sample_scores": ["alias_table", "rules"],
+    "rulings": ["rules", *_PEOPLE_RULINGS],
     "operation_gates": ["rules"],
     "decision_records": list(_INPUTS),
 }
@@ -36,9 +41,10 @@ _ALIASES_SHOWN = 1000
 
 def input_specs(contract: Contract) -> list[dg.AssetSpec]:
     operations = dg.StaticPartitionsDefinition(list(contract.operations))
+    inputs = _INPUTS | (_PEOPLE_RULINGS if contract.has_referee else {})
     return [
         dg.AssetSpec(name, description=description, group_name="parity_inputs", partitions_def=operations)
-        for name, description in _INPUTS.items()
+        for name, description in inputs.items()
     ]
 
 
@@ -81,5 +87,8 @@ def _current_inputs(contract: Contract, operation: str) -> dict[str, dict[str, A
         "file_hash": source_hash(contract.folder, path) if path and not is_url(path) else None,
         "redrawn": [change for change in changes if change.startswith(f"{operation}.golden_set:")],
     }
+    if contract.has_referee:
+        ruled = [each.model_dump(mode="json") for each in ruling_log(contract).read() if each.operation == operation]
+        inputs["people_rulings"] = {"rulings": len(ruled), "hash": fingerprint(ruled)}
     labels = [label.model_dump(mode="json") for label in label_log(contract).read() if label.operation == operation]
     return inputs | {"baseline_labels": {"labels": len(labels), "hash": fingerprint(labels)}}

@@ -1,6 +1,7 @@
-"""The five parity assets, and the job that materializes them."""
+"""The parity assets, and the job that materializes them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import dagster as dg
@@ -15,6 +16,7 @@ from flash_eval_pipeline.defs.parity_project import CallsConfig, ParityParam, pa
 from flash_eval_pipeline.defs.partitions import parity_partitions
 from flash_eval_pipeline.defs.resources import CALLS_POOL, is_in_run
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET
+from flash_eval_pipeline.parity.referees.tables import RULINGS
 from flash_eval_pipeline.parity.stages import Stages
 from flash_eval_pipeline.parity.tables import (
     DECISION_RECORDS,
@@ -39,12 +41,16 @@ class RecordConfig(dg.Config):
 def parity_definitions(contract: Contract, prepared: Sequence[Stages] = ()) -> dg.Definitions:
     partitions = parity_partitions(contract)
 
+    follows = {later.name: [earlier.name] for earlier, later in pairwise(STAGES)}
+    follows[RULINGS.name] = [SAMPLE_SCORES.name]
+    follows[OPERATION_GATES.name] += [RULINGS.name] * contract.has_referee
+
     def stage(table: Table[Any], pool: str | None = None) -> Callable[[Callable[..., Any]], dg.AssetsDefinition]:
         as_asset: Callable[[Callable[..., Any]], dg.AssetsDefinition] = dg.asset(
             **described(table),
             group_name="parity",
             partitions_def=partitions,
-            deps=[earlier.name for earlier in STAGES[: STAGES.index(table)][-1:]] + FEEDS[table.name],
+            deps=follows.get(table.name, []) + FEEDS[table.name],
             check_specs=checks.check_specs(table.name, partitions),
             pool=pool,
         )
@@ -71,6 +77,14 @@ def parity_definitions(contract: Contract, prepared: Sequence[Stages] = ()) -> d
             stored = stages.sample_scores()
             yield from _result(stages, SAMPLE_SCORES, shown.of_sample_scores(stored), checks.check_scores(stored.rows))
 
+    @stage(RULINGS, CALLS_POOL)
+    def rulings(context: dg.AssetExecutionContext, parity: ParityParam) -> Iterator[dg.MaterializeResult[None]]:
+        with parity.opened(context) as stages:
+            if stored := stages.rulings():
+                yield from _result(stages, RULINGS, shown.of_rulings(stored))
+            else:
+                yield dg.MaterializeResult(metadata={"referee": "none"}, data_version=dg.DataVersion("none"))
+
     @stage(OPERATION_GATES)
     def operation_gates(context: dg.AssetExecutionContext, parity: ParityParam) -> Iterator[dg.MaterializeResult[None]]:
         with parity.opened(context) as stages:
@@ -91,9 +105,18 @@ def parity_definitions(contract: Contract, prepared: Sequence[Stages] = ()) -> d
             trace_parity(stages.contract, stages.results)
             yield from _result(stages, DECISION_RECORDS, shown.of_decision_records(stored, stages.results))
             if is_in_run(context, OPERATION_GATES.name):  # A record that is only written again raises no new alarm.
-                require_answers(stages.results.outputs, is_needed=stages.awaits_answers())
+                require_answers(
+                    [*stages.results.outputs, *stages.results.judge_replies], is_needed=stages.awaits_answers()
+                )
 
-    assets = [golden_set, model_outputs, sample_scores, operation_gates, decision_records]
+    assets = [
+        golden_set,
+        model_outputs,
+        sample_scores,
+        *[rulings] * contract.has_referee,
+        operation_gates,
+        decision_records,
+    ]
     job = dg.define_asset_job(PARITY_JOB, assets, description="From the golden set to the decision record.")
     return dg.Definitions(
         assets=[*input_specs(contract), *assets], jobs=[job], resources={"parity": parity_resource(prepared)}

@@ -10,6 +10,7 @@ from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.parity.drift import Drift
 from flash_eval_pipeline.parity.golden.samples import Sample
 from flash_eval_pipeline.parity.tables import GateRow, Output, Score
+from flash_eval_pipeline.parity.verdict.findings import Finding
 
 # Dagster says this each time it copies a spec, and no user can act on it.
 warnings.filterwarnings("ignore", "Specifying a partitions_def on an AssetCheckSpec", dg.PreviewWarning)
@@ -62,7 +63,7 @@ def check_scores(scores: Sequence[Score]) -> list[dg.AssetCheckResult]:
 
 
 def check_gates(rows: Sequence[GateRow]) -> list[dg.AssetCheckResult]:
-    failing = [f"{row.challenger}: {row.flagged} of {row.samples} flagged" for row in rows if row.gates != "pass"]
+    failing = [f"{row.challenger}: {_at_gate(row)}" for row in rows if row.gates != "pass"]
     return [_result("gates_hold", failing, dg.AssetCheckSeverity.WARN)]
 
 
@@ -79,6 +80,11 @@ def check_drift(drift: Drift | FlashEvalError | None) -> dg.AssetCheckResult:
     return dg.AssetCheckResult(
         check_name="no_drift", passed=passed, severity=dg.AssetCheckSeverity.WARN, description=description
     )
+
+
+def _at_gate(row: GateRow) -> str:
+    finding = Finding.model_validate_json(row.finding)
+    return finding.reasons[0] if finding.tally.no_worse else f"{row.flagged} of {row.samples} flagged"
 
 
 def _result(

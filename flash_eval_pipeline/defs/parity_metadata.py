@@ -7,6 +7,7 @@ import dagster as dg
 
 from flash_eval_pipeline.defs.lineage import inputs_in
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, Sample
+from flash_eval_pipeline.parity.referees.tables import Ruling
 from flash_eval_pipeline.parity.results import Results
 from flash_eval_pipeline.parity.tables import DecisionRow, GateRow, Output, Score
 from flash_eval_pipeline.storage.tables import Stored
@@ -46,6 +47,16 @@ def of_sample_scores(stored: Stored[Score]) -> dict[str, Any]:
         **Counter(row.outcome for row in stored.rows),
         "flagged": dg.MetadataValue.json(Counter(row.model for row in stored.rows if row.flagged)),
         "tags": dg.MetadataValue.json(Counter(tag for row in stored.rows for tag in row.tags)),
+    }
+
+
+def of_rulings(stored: Stored[Ruling]) -> dict[str, Any]:
+    counts = Counter((row.model, row.ruling or "unknown") for row in stored.rows if row.counted)
+    account = {name: value for name, value in stored.meta["account"].items() if name != "given"}
+    return {
+        "referee": stored.meta["rules"]["referee"]["kind"],
+        **{f"{model} {ruling}": count for (model, ruling), count in sorted(counts.items())},
+        "account": dg.MetadataValue.json(account),
     }
 
 

@@ -1,6 +1,5 @@
 """An experiment's design: all that was frozen when it began."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,10 +9,9 @@ from uuid import UUID
 from flash_eval_pipeline.core.contract.models import Settings
 from flash_eval_pipeline.core.hashing import trace_id
 from flash_eval_pipeline.core.record import Record
+from flash_eval_pipeline.llm.families import family_of
 from flash_eval_pipeline.pairwise.tables import ArmAnswer, Input
 from flash_eval_pipeline.storage.sources import SourceQuery
-
-_FAMILIES = {"anthropic": "claude", "google": "gemini|gemma", "openai": r"gpt|\bo\d", "meta": "llama"}
 
 
 class Player(Record):
@@ -28,11 +26,7 @@ class Player(Record):
 
     @property
     def family(self) -> str | None:
-        if self.provider in ("anthropic", "google"):
-            return self.provider
-        name = (self.model or "").lower().rpartition("/")[2]
-        known = next((family for family, words in _FAMILIES.items() if re.search(words, name)), None)
-        return known or re.split(r"[\W\d_]", name)[0] or name or None
+        return family_of(self.provider, self.model)
 
 
 class Design(Record):

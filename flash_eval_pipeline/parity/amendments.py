@@ -55,7 +55,7 @@ def amend(contract: Contract, operations: Sequence[str], options: DrawOptions, r
         changed = [change for setup in setups for change in unamended(lock, setup)]
         for setup in setups:
             _ = setup.calls  # a prompt that cannot be rendered must not be locked
-        amendments = [_amendment(reason, changed)] if changed else []
+        amendments = [_amendment(reason, changed, _with_results(contract, lock, operations))] if changed else []
         _store(contract, lock, setups, _lost_lock(contract, lock, setups) + amendments)
     return changed
 
@@ -162,8 +162,14 @@ def _lost_lock(contract: Contract, lock: Lock, setups: Sequence[Setup]) -> list[
     )
 
 
-def _amendment(reason: str, changed: list[str]) -> Amendment:
-    return Amendment(at=clock.now(), by=getpass.getuser(), reason=reason.strip(), changes=changed)
+def _with_results(contract: Contract, lock: Lock, operations: Sequence[str]) -> list[str]:
+    tried = {attempt.operation for attempt in lock.tried}
+    return [name for name in operations if name in tried or was_scored(contract.output_dir, name)]
+
+
+def _amendment(reason: str, changed: list[str], after_results: Sequence[str] = ()) -> Amendment:
+    by, after = getpass.getuser(), list(after_results)
+    return Amendment(at=clock.now(), by=by, reason=reason.strip(), changes=changed, after_results=after)
 
 
 def _store(contract: Contract, lock: Lock, setups: Sequence[Setup], amendments: list[Amendment]) -> None:

@@ -43,7 +43,7 @@ def _effects(contract: Contract, results: Results) -> Iterator[str]:
             return
         rules = rules_of(contract, partition.operation)
         scores = score_rows(golden.samples, outputs, rules.scoring)
-        corrected = assess(golden, outputs, scores, rules, results.prices, partition.run_date)
+        corrected = assess(golden, outputs, scores, rules, results.prices, partition.run_date, results.rulings)
         changed = [
             f"'{new.challenger.key}' would get {new.decision or 'no decision'}, with {new.tally.flagged:,} flagged"
             for old, new in zip(results.findings, corrected, strict=True)

@@ -42,7 +42,7 @@ def gate_row(finding: Finding, rules: Rules) -> GateRow:
         baseline=baseline.key,
         decision=finding.decision,
         gates=tally.state,
-        **tally.model_dump(exclude={"share_gate", "mean_gate", "flagged_interval", "mean_interval"}),
+        **tally.model_dump(exclude={"share_gate", "mean_gate", "flagged_interval", "mean_interval", "net"}),
         flagged_low=flagged_low,
         flagged_high=flagged_high,
         max_flagged_share=rules.gates.max_flagged_share,

@@ -13,7 +13,7 @@ from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.contract.models import Price
 from flash_eval_pipeline.core.errors import FlashEvalError, NewerFormat
 from flash_eval_pipeline.core.hashing import fingerprint
-from flash_eval_pipeline.core.record import Record
+from flash_eval_pipeline.core.record import Record, added
 from flash_eval_pipeline.parity.golden.frozen import GoldenRef
 from flash_eval_pipeline.parity.rules import Rules
 from flash_eval_pipeline.storage.atomic import write_text
@@ -35,6 +35,7 @@ class Amendment(Record):
     by: str
     reason: str
     changes: list[str]
+    after_results: list[str] = added([])  # the operations on which a challenger had been tried by then
 
 
 class Attempt(Record):

@@ -11,9 +11,10 @@ from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.parity.amendments import admit
 from flash_eval_pipeline.parity.golden.samples import GoldenSet
+from flash_eval_pipeline.parity.referees.calls import expected_judge_calls
 from flash_eval_pipeline.parity.rules import Rules
 from flash_eval_pipeline.parity.setup import DrawOptions, Setup
-from flash_eval_pipeline.parity.spending import Permission, check_calls, mark_started
+from flash_eval_pipeline.parity.spending import Permission, check_calls, mark_started, scope_of
 from flash_eval_pipeline.parity.tables import Partition
 
 
@@ -39,6 +40,8 @@ def plan_runs(
         # Even alone, a past date's golden set must not be replaced by one that the date may never get answers for.
         if permission.calls or day < clock.today():
             check_calls(contract, partition, setup.calls, permission)
+            if judged := expected_judge_calls(contract, scope_of(partition, permission.reuse), setup):
+                check_calls(contract, partition, judged, permission)
         return RunPlan(partition, setup.rules, setup.golden, setup.calls, permission)
 
     plans = admit(contract, operations, DrawOptions(day, golden), plan)

@@ -20,7 +20,8 @@ _JINJA = SandboxedEnvironment(undefined=StrictUndefined, finalize=lambda value: 
 def prompt_fields(operation: str, rules: Rules) -> set[str]:
     """The source fields that the prompts name, beyond those that every sample has."""
     names: set[str] = set()
-    for key, model in rules.models.items():
+    task = rules.referee and rules.referee.task
+    for key, model in [*rules.models.items(), *([(rules.baseline, task)] if task else [])]:
         for source in filter(None, (model.prompt, model.settings.system)):
             try:
                 names |= meta.find_undeclared_variables(_JINJA.parse(source))
@@ -36,13 +37,13 @@ def build_calls(
     operation: str, rules: Rules, samples: Sequence[Sample], asked: Iterable[tuple[str, int]] | None = None
 ) -> list[Call]:
     return [
-        _call(operation, key, rules.models[key], sample, repeat)
+        build_call(operation, key, rules.models[key], sample, repeat)
         for key, repeat in (rules.asked if asked is None else asked)
         for sample in samples
     ]
 
 
-def _call(operation: str, key: str, model: ModelRules, sample: Sample, repeat: int) -> Call:
+def build_call(operation: str, key: str, model: ModelRules, sample: Sample, repeat: int) -> Call:
     if not model.is_called:
         return Call(key, sample.input_id, Request((), model.settings), repeat)
     fields = {"operation": operation} | sample.fields()

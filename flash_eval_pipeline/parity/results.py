@@ -14,6 +14,7 @@ from flash_eval_pipeline.core.prices import PriceSchedule
 from flash_eval_pipeline.parity.differences import DifferenceCount, count_differences
 from flash_eval_pipeline.parity.golden.frozen import from_stored
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, GoldenSet, Sample
+from flash_eval_pipeline.parity.referees.tables import JUDGE_REPLIES, RULINGS, Account, Rulings
 from flash_eval_pipeline.parity.rules import Rules
 from flash_eval_pipeline.parity.tables import (
     MODEL_OUTPUTS,
@@ -32,6 +33,8 @@ Row = TypeVar("Row")
 TablesInHand = dict[Path, Stored[Any]]  # what one run has written, or has read and checked
 
 WORST = 10
+
+_ALL_STAGES = (*STAGES[:3], RULINGS, *STAGES[3:])
 
 
 @dataclass(slots=True)
@@ -68,6 +71,17 @@ class Results:
     @cached_property
     def scores(self) -> list[Score]:
         return self.read(SAMPLE_SCORES).rows
+
+    @cached_property
+    def rulings(self) -> Rulings | None:
+        if not self.partition.path(RULINGS).exists():
+            return None
+        stored = self.read(RULINGS)
+        return Rulings(stored.rows, Account.model_validate(stored.meta["account"]))
+
+    @cached_property
+    def judge_replies(self) -> list[Output]:
+        return self.read(JUDGE_REPLIES).rows if self.partition.path(JUDGE_REPLIES).exists() else []
 
     @cached_property
     def findings(self) -> list[Finding]:
@@ -111,10 +125,16 @@ def worst_of(cases: Iterable[Case], most: int) -> list[Case]:
     return heapq.nsmallest(most, imperfect, key=lambda c: (c.score.score, c.score.outcome, c.sample.input_id))
 
 
+def stages_before(partition: Partition, table: Table[Any]) -> list[Table[Any]]:
+    """An optional stage counts where it is stored."""
+    earlier = _ALL_STAGES[: _ALL_STAGES.index(table)]
+    return [stage for stage in earlier if stage in STAGES or partition.path(stage).exists()]
+
+
 def inputs_of(partition: Partition, table: Table[Any]) -> dict[str, str]:
     """The hashes of the stages before `table`, once each is shown to be built from those before it."""
     hashes: dict[str, str] = {}
-    for stage in STAGES[: STAGES.index(table)]:
+    for stage in stages_before(partition, table):
         header = partition.header(stage)
         require_inputs(partition, stage, header.meta, hashes)
         hashes[stage.name] = header.hash
@@ -123,7 +143,7 @@ def inputs_of(partition: Partition, table: Table[Any]) -> dict[str, str]:
 
 def require_inputs(partition: Partition, stage: Table[Any], meta: Mapping[str, Any], hashes: Mapping[str, str]) -> None:
     for name, wanted in hashes.items():
-        if (used := meta["inputs"][name]) != wanted:
+        if (used := meta["inputs"].get(name, "nothing")) != wanted:
             raise FlashEvalError(
                 f"{stage.name} of {partition} was built from {name} {short(used)}, but that is now {short(wanted)}. "
                 f"Materialize it again, or use `flash-eval run --date {partition.run_date}`."

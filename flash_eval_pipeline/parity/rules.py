@@ -8,18 +8,23 @@ from flash_eval_pipeline.core.contract.operations import (
     BaselineUsage,
     Gates,
     Operation,
+    Referee,
 )
 from flash_eval_pipeline.core.contract.scoring import USER_FUNCTION, ScorerOptions, scorer_entry
+from flash_eval_pipeline.core.contract.surfaces import Judge
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.record import Record, added
 from flash_eval_pipeline.llm.providers import address_of, provider_of
 from flash_eval_pipeline.llm.weights import adapter_version
 from flash_eval_pipeline.parity.aliases import read_aliases
+from flash_eval_pipeline.scorers import judge
 from flash_eval_pipeline.scorers.rules import LATEST, ScoringRules
 from flash_eval_pipeline.scorers.scorer import scorer_class
 
 DECISION_VERSION = 2
+
+_MARGIN, _MARGIN_FOR_TEXT = 0.05, 0.10
 
 
 class ModelRules(Record):
@@ -49,6 +54,20 @@ class ModelRules(Record):
         return fingerprint(self.model_dump(mode="json", exclude_defaults=True, exclude={"price"}))
 
 
+class JudgeRules(Record):
+    key: str
+    model: ModelRules
+    version: int  # of reading its verdicts
+
+
+class RefereeRules(Record):
+    kind: Referee
+    limit: int = 0  # disagreements put to people
+    rubric: dict[str, str] = {}
+    task: ModelRules | None = None  # what the baseline was asked, which people and the judge are shown
+    judge: JudgeRules | None = None
+
+
 class Rules(Record):
     source: dict[str, Any]
     scoring: ScoringRules
@@ -61,6 +80,7 @@ class Rules(Record):
     challengers: list[str]
     models: dict[str, ModelRules]
     decision_version: int = added(1)  # of the figures and the decision that follow from the scores
+    referee: RefereeRules | None = added(None)
 
     @property
     def hash(self) -> str:
@@ -72,6 +92,14 @@ class Rules(Record):
         reruns = [(self.baseline, repeat) for repeat in range(self.baseline_reruns)]
         return reruns + [(challenger, 0) for challenger in self.challengers]
 
+    @property
+    def put_to_people(self) -> list[str]:
+        """The models whose disagreements people rule on. Their time goes to the rerun only where it decides."""
+        if self.referee is None or self.referee.kind == "truth":
+            return []
+        rerun_decides = self.gates.standard == "no_worse" and self.gates.require_stable_baseline
+        return [self.baseline] * rerun_decides + self.challengers
+
 
 def rules_of(contract: Contract, name: str, locked: Rules | None = None) -> Rules:
     """As the contract stands. Corrections of the method are not taken unasked: the versions are those of `locked`."""
@@ -82,7 +110,7 @@ def rules_of(contract: Contract, name: str, locked: Rules | None = None) -> Rule
             mode="json", exclude_defaults=True, exclude={"mongo": {"uri_env"}, "sql": {"url_env"}}
         ),
         scoring=_scoring_rules(contract, operation, locked.scoring if locked else None),
-        gates=operation.gates,
+        gates=_gates(operation),
         slices=operation.slices,
         daily_volume=operation.daily_volume,
         baseline=baseline,
@@ -95,9 +123,61 @@ def rules_of(contract: Contract, name: str, locked: Rules | None = None) -> Rule
             if key in contract.models
         },
         decision_version=version,
+        referee=_referee_rules(contract, name, locked.referee if locked else None),
     )
     # Through JSON, so that these equal the same rules read back from a lock or a stored run.
     return Rules.model_validate_json(rules.model_dump_json())
+
+
+def _gates(operation: Operation) -> Gates:
+    if not operation.referee or operation.gates.max_net_regression is not None:
+        return operation.gates
+    margin = _MARGIN_FOR_TEXT if operation.scorer == "text" else _MARGIN
+    return operation.gates.model_copy(update={"max_net_regression": margin})
+
+
+def _referee_rules(contract: Contract, name: str, locked: RefereeRules | None) -> RefereeRules | None:
+    operation = contract.operation(name)
+    if operation.referee in (None, "truth"):
+        return RefereeRules(kind="truth") if operation.referee else None
+    chosen = contract.judge if operation.referee == "judge" else None
+    rubric = operation.rubric or (chosen and chosen.rubric) or judge.GENERAL_RUBRIC
+    return RefereeRules(
+        kind=operation.referee,
+        limit=operation.referee_limit,
+        rubric=rubric,
+        task=_task(contract, name),
+        judge=chosen and _judge_rules(contract, chosen, rubric, locked.judge if locked else None),
+    )
+
+
+def _task(contract: Contract, name: str) -> ModelRules | None:
+    """Production's prompt, also where every answer is recorded and no model is sent it."""
+    operation = contract.operation(name)
+    key = str(operation.baseline)
+    baseline = contract.model(key) if key in contract.models else None
+    prompt = (baseline and baseline.prompts.get(name)) or operation.prompt
+    if not (prompt or operation.source.fields.request):
+        return None
+    system = contract.system_prompt(operation.system or operation.settings.system) or (baseline and baseline.system)
+    text = contract.read_text(prompt) if prompt else None
+    return ModelRules(provider="recorded", prompt=text, replays=not prompt, settings=Settings(system=system))
+
+
+def _judge_rules(contract: Contract, chosen: Judge, rubric: dict[str, str], locked: JudgeRules | None) -> JudgeRules:
+    """The judge may be a contestant too, so its own system prompt and schema are set aside."""
+    key, model = chosen.model, contract.model(chosen.model)
+    schema = judge.verdict_schema(rubric, model.provider == "openai") if chosen.structured else None
+    is_recorded = model.provider == "recorded"
+    rules = ModelRules(
+        provider=model.provider,
+        model=model.model,
+        address=model.path if is_recorded else _address(key, model),
+        adapter=adapter_version(model),
+        settings=model.settings.model_copy(update={"system": judge.instructions(rubric), "json_schema": schema}),
+        replays=not is_recorded,
+    )
+    return JudgeRules(key=key, model=rules, version=locked.version if locked else LATEST)
 
 
 def _scoring_rules(contract: Contract, operation: Operation, locked: ScoringRules | None) -> ScoringRules:

@@ -19,6 +19,7 @@ from flash_eval_pipeline.parity.golden.profile import review_golden_set
 from flash_eval_pipeline.parity.golden.samples import GoldenSet, Manifest, hash_samples
 from flash_eval_pipeline.parity.lock_file import Lock
 from flash_eval_pipeline.parity.prompts import build_calls, prompt_fields
+from flash_eval_pipeline.parity.referees.truth import review_truth
 from flash_eval_pipeline.parity.rules import Rules, rules_of
 from flash_eval_pipeline.parity.slices import slice_fields, slice_members
 from flash_eval_pipeline.storage.files import file_hash
@@ -51,7 +52,7 @@ def prepare(contract: Contract, lock: Lock, operation: str, options: DrawOptions
     rules = rules_of(contract, operation, None if options.corrected else lock.rules_of(operation))
     golden = _golden_set(contract, lock, operation, rules, options)
     slice_members(rules, golden.samples)
-    warnings = review_golden_set(operation, golden, rules)
+    warnings = review_golden_set(operation, golden, rules) + review_truth(operation, golden, rules)
     return Setup(operation, rules, golden, warnings + source_change(contract, golden.manifest))
 
 

@@ -1,4 +1,4 @@
-"""The five stages of a parity run. Each checks that its inputs are current, then stores one table."""
+"""The stages of a parity run. Each checks that its inputs are current, then stores one table."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -21,7 +21,9 @@ from flash_eval_pipeline.parity.outputs import output_rows, score_rows
 from flash_eval_pipeline.parity.plan import RunPlan, plan_runs
 from flash_eval_pipeline.parity.records.details import compile_details, decision_rows
 from flash_eval_pipeline.parity.records.documents import render_record, write_reports
-from flash_eval_pipeline.parity.results import Results, TablesInHand, inputs_of
+from flash_eval_pipeline.parity.referees.stage import make_rulings, retire
+from flash_eval_pipeline.parity.referees.tables import JUDGE_REPLIES, RULINGS, Ruling
+from flash_eval_pipeline.parity.results import Results, TablesInHand, inputs_of, stages_before
 from flash_eval_pipeline.parity.rules import Rules
 from flash_eval_pipeline.parity.spending import Permission, mark_finished, scope_of
 from flash_eval_pipeline.parity.tables import (
@@ -29,7 +31,6 @@ from flash_eval_pipeline.parity.tables import (
     MODEL_OUTPUTS,
     OPERATION_GATES,
     SAMPLE_SCORES,
-    STAGES,
     DecisionRow,
     GateRow,
     Output,
@@ -55,6 +56,7 @@ class Stages:
     plan: RunPlan | None = None  # made by the first stage that needs it, unless a command has done so
     in_hand: TablesInHand = field(default_factory=dict)
     early_replies: Callable[[], list[CallResult]] | None = None  # waits for an `ask` that a command has begun
+    asks_judge: bool = True  # false where rulings are only made again with what people have added
 
     @property
     def results(self) -> Results:
@@ -93,11 +95,31 @@ class Stages:
         rows = score_rows(results.golden.samples, results.outputs, rules.scoring)
         return self._store(SAMPLE_SCORES, rows, {"inputs": inputs, "rules": _rules_behind(SAMPLE_SCORES, rules)})
 
+    def rulings(self) -> Stored[Ruling] | None:
+        """Nothing is stored for an operation that has no referee."""
+        rules, inputs = self._current(RULINGS)
+        if rules.referee is None:
+            return None
+        if rules.referee.judge and self.asks_judge and self.results.answers_date == self.partition.run_date:
+            self._planned()  # which refuses calls that this date may not pay for
+        rows, meta = make_rulings(self.contract, self.results, rules, self.asks_judge, self.run_id)
+        return self._store(RULINGS, rows, {"inputs": inputs, "rules": _rules_behind(RULINGS, rules), **meta})
+
     def operation_gates(self) -> Stored[GateRow]:
+        if self._locked()[0].referee:
+            self.partition.header(RULINGS)  # which refuses where there are none
+        else:
+            retire(self.partition, RULINGS, JUDGE_REPLIES)
         rules, inputs = self._current(OPERATION_GATES)
         results = self.results
         findings = assess(
-            results.golden, results.outputs, results.scores, rules, results.prices, self.partition.run_date
+            results.golden,
+            results.outputs,
+            results.scores,
+            rules,
+            results.prices,
+            self.partition.run_date,
+            results.rulings,
         )
         meta = {"inputs": inputs, "rules": _rules_behind(OPERATION_GATES, rules)}
         return self._store(OPERATION_GATES, gate_rows(self.partition, findings, rules, meta), meta)
@@ -127,7 +149,9 @@ class Stages:
 
     def awaits_answers(self) -> bool:
         """Whether unanswered calls have left a decision open."""
-        return any(each.decision is None and each.tally.unanswered for each in self.results.findings)
+        results = self.results
+        of_judge = any(reply.output is None for reply in results.judge_replies)
+        return any(each.decision is None and (each.tally.unanswered or of_judge) for each in results.findings)
 
     @cached_property
     def drift(self) -> Drift | FlashEvalError | None:
@@ -148,12 +172,15 @@ class Stages:
             )
         return self.plan
 
+    def _locked(self) -> tuple[Rules, str]:
+        planned = self.plan and (self.plan.rules, self.plan.golden.hash)
+        return planned or locked_rules(self.contract, self.partition.operation)
+
     def _current(self, table: Table[Any]) -> tuple[Rules, dict[str, str]]:
         """The locked rules and the hashes of the stages before `table`, which must have followed those rules."""
-        planned = self.plan and (self.plan.rules, self.plan.golden.hash)
-        rules, golden_hash = planned or locked_rules(self.contract, self.partition.operation)
+        rules, golden_hash = self._locked()
         inputs = inputs_of(self.partition, table)
-        for stage in STAGES[: STAGES.index(table)]:
+        for stage in stages_before(self.partition, table):
             meta = self.partition.header(stage).meta
             if stage is GOLDEN_SET:
                 outdated = list(changes("golden_hash", meta["golden_hash"], golden_hash))
@@ -173,4 +200,6 @@ class Stages:
 
 def _rules_behind(table: Table[Any], rules: Rules) -> dict[str, Any]:
     parts = {"scoring"} if table is SAMPLE_SCORES else {"baseline", "baseline_reruns", "challengers", "models"}
-    return rules.model_dump(mode="json", include=None if table is OPERATION_GATES else parts, exclude_defaults=True)
+    return rules.model_dump(
+        mode="json", include=None if table in (RULINGS, OPERATION_GATES) else parts, exclude_defaults=True
+    )

@@ -23,6 +23,11 @@ DEFAULT_RUBRIC = {
     "actionability": "the user knows what to do",
     "specificity": "names real amounts and merchants",
 }
+GENERAL_RUBRIC = {
+    "faithful": "says nothing that the input contradicts or does not support",
+    "complete": "leaves out nothing that the prompt asks for",
+    "compliant": "follows the prompt's instructions and its format",
+}
 OVERALL = "overall"
 
 _INSTRUCTIONS = """\

@@ -130,6 +130,7 @@ def _called_models(contract: Contract) -> set[str]:
     unused = set() if contract.baseline_reruns else {operation.baseline for operation in operations}
     unused -= {key for operation in operations for key in operation.challengers or ()}
     unused -= {surface.model for surface in contract.surfaces.values()}
+    unused -= {contract.judge.model} if contract.judge else set()
     return {key for key, model in contract.models.items() if model.provider != "recorded"} - unused
 
 

@@ -53,6 +53,10 @@ class Contract(AutomationKeys, LiveKeys, TrainingKeys):
     def output_dir(self) -> Path:
         return self.path(self.output)
 
+    @property
+    def has_referee(self) -> bool:
+        return any(operation.referee for operation in self.operations.values())
+
     def path(self, relative: str) -> Path:
         return self.folder / os.path.expanduser(relative)  # noqa: PTH111  # Path's raises on an unknown ~user
 
@@ -90,7 +94,9 @@ class Contract(AutomationKeys, LiveKeys, TrainingKeys):
                 "baseline": own.baseline or self.baseline,
                 "challengers": self.challengers if own.challengers is None else own.challengers,
                 "source": self.source.overlaid(own.source),
-                "gates": self.gates.model_copy(update=own.gates.model_dump(exclude_unset=True)),
+                "gates": self.gates.model_copy(
+                    update={key: getattr(own.gates, key) for key in own.gates.model_fields_set}
+                ),
             }
         )
 
@@ -110,6 +116,8 @@ class Contract(AutomationKeys, LiveKeys, TrainingKeys):
                 _require(key, self.models, f"surfaces.{name}", "models")
         if self.judge:
             _require(self.judge.model, self.models, "judge.model", "models")
+        for name in self.operations:
+            self._check_referee(name)
         self._check_experiments()
         return self
 
@@ -136,6 +144,22 @@ class Contract(AutomationKeys, LiveKeys, TrainingKeys):
                     f"{where} needs a `prompt` file, since '{key}' is called, "
                     "or `source.fields.request` to replay logged requests"
                 )
+
+    def _check_referee(self, name: str) -> None:
+        operation, where = self.operation(name), f"operations.{name}"
+        fields = operation.source.fields
+        if operation.gates.standard == "no_worse":
+            if not operation.referee:
+                raise ValueError(f"{where}: `standard: no_worse` needs a `referee`: truth, people or judge")
+            if operation.scorer == "text" and operation.gates.max_mean_drop is not None:
+                raise ValueError(f"{where}: free text would fail any `max_mean_drop`. Set it to null under its `gates`")
+        if operation.referee == "judge" and not self.judge:
+            raise ValueError(f"{where}: `referee: judge` needs `judge: {{model: KEY}}` at the top level")
+        if operation.referee == "truth" and not fields.truth:
+            raise ValueError(f"{where}: `referee: truth` needs `source.fields.truth`, the field with the right answer")
+        for sent in filter(None, (fields.text, fields.articles, fields.request)):
+            if fields.truth and f"{fields.truth}.".casefold().startswith(f"{sent}.".casefold()):
+                raise ValueError(f"{where}: the truth, '{fields.truth}', would reach the models as part of '{sent}'")
 
     def _check_experiments(self) -> None:
         active: dict[str, str] = {}

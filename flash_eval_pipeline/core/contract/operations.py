@@ -1,6 +1,6 @@
 """The contract's `operations` and `gates` sections."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
 
@@ -8,8 +8,11 @@ from flash_eval_pipeline.core.contract.base import Name, Share
 from flash_eval_pipeline.core.contract.models import Settings
 from flash_eval_pipeline.core.contract.scoring import SCORERS, SENTIMENTS, USER_FUNCTION, ScorerOptions, scorer_entry
 from flash_eval_pipeline.core.contract.sources import Source
+from flash_eval_pipeline.core.contract.surfaces import Rubric
 from flash_eval_pipeline.core.errors import suggest
-from flash_eval_pipeline.core.record import Record
+from flash_eval_pipeline.core.record import Record, added
+
+Referee = Literal["truth", "people", "judge"]
 
 
 class Gates(Record):
@@ -22,6 +25,8 @@ class Gates(Record):
     max_latency_increase: float | None = Field(0.50, gt=-1, le=9, description="null switches this gate off.")
     require_settled: bool = False
     require_stable_baseline: bool = False
+    standard: Literal["parity", "no_worse"] = added("parity", "no_worse needs the operation's `referee`.")
+    max_net_regression: Share | None = added(None, "Under no_worse. Default: 0.05, or 0.10 for `text`.")
 
 
 class BaselineUsage(Record):
@@ -50,6 +55,9 @@ class Operation(ScorerOptions):
     slices: dict[Name, dict[str, Any]] = Field(
         {}, description="Name to a filter on text_length, article_count or a source field."
     )
+    referee: Referee | None = Field(None, description="Who rules on the answers that differ.")
+    referee_limit: PositiveInt = Field(60, description="How many disagreements people rule on.")
+    rubric: Rubric | None = Field(None, description="For the referee: criterion to what it means.")
     source: Source = Source()
     gates: Gates = Gates()
 
@@ -66,6 +74,13 @@ class Operation(ScorerOptions):
         if reader and not USER_FUNCTION.fullmatch(reader):
             raise ValueError("write it as file.py:name")
         return reader
+
+    @model_validator(mode="after")
+    def _options_fit_the_referee(self) -> Self:
+        for option in sorted(self.model_fields_set & {"referee_limit", "rubric"}):
+            if self.referee in (None, "truth"):
+                raise ValueError(f"`{option}` has no effect without `referee: people` or `referee: judge`")
+        return self
 
     @model_validator(mode="after")
     def _options_fit_the_scorer(self) -> Self:

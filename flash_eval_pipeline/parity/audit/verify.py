@@ -10,18 +10,22 @@ from flash_eval_pipeline.core.hashing import short
 from flash_eval_pipeline.parity.audit.differences import differences
 from flash_eval_pipeline.parity.audit.documents import record_differences, report_differences
 from flash_eval_pipeline.parity.audit.reviews import review_differences
+from flash_eval_pipeline.parity.audit.rulings import ruling_differences
 from flash_eval_pipeline.parity.gate_rows import gate_differences
 from flash_eval_pipeline.parity.golden.frozen import read_frozen
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, hash_samples
 from flash_eval_pipeline.parity.lock_file import Lock, read_lock, version_of
 from flash_eval_pipeline.parity.outputs import call_cost, score_rows
 from flash_eval_pipeline.parity.records.details import decision_rows, hash_record, stored_record, stored_records
-from flash_eval_pipeline.parity.results import Results, require_inputs
+from flash_eval_pipeline.parity.referees.tables import RULINGS
+from flash_eval_pipeline.parity.results import Results, require_inputs, stages_before
 from flash_eval_pipeline.parity.tables import (
     DECISION_RECORDS,
+    MODEL_OUTPUTS,
     OPERATION_GATES,
     SAMPLE_SCORES,
     STAGES,
+    Output,
     Partition,
     stored_partitions,
 )
@@ -60,24 +64,28 @@ class _Auditor:
 
     def audit(self) -> Audit:
         partition = self.results.partition
-        recompute: list[Callable[[], Iterator[str]]] = [
-            self._golden_set,
-            self._model_outputs,
-            self._sample_scores,
-            self._operation_gates,
-            self._decision_records,
-        ]
+        recompute: dict[str, Callable[[], Iterator[str]]] = {
+            GOLDEN_SET.name: self._golden_set,
+            MODEL_OUTPUTS.name: self._model_outputs,
+            SAMPLE_SCORES.name: self._sample_scores,
+            RULINGS.name: self._rulings,
+            OPERATION_GATES.name: self._operation_gates,
+            DECISION_RECORDS.name: self._decision_records,
+        }
+        stages = [*stages_before(partition, DECISION_RECORDS), DECISION_RECORDS]
         hashes: dict[str, str] = {}
         stage = GOLDEN_SET
         try:
             # First that every file is whole, since recomputing one stage reads the rules from a later one.
-            for stage in STAGES:
+            for stage in stages:
                 partition.read(stage)
-            for stage, compare in zip(STAGES, recompute, strict=True):
+            if bool(self.results.rules.referee) != (RULINGS in stages):
+                return Audit(partition.operation, RULINGS.name, "the stored rulings are missing, or are not this run's")
+            for stage in stages:
                 header = partition.header(stage)
                 require_inputs(partition, stage, header.meta, hashes)
                 hashes[stage.name] = header.hash
-                if first := next(compare(), None):
+                if first := next(recompute[stage.name](), None):
                     return Audit(partition.operation, stage.name, first)
         except FlashEvalError as error:
             return Audit(partition.operation, stage.name, str(error))
@@ -93,20 +101,26 @@ class _Auditor:
             yield f"the account of the draw differs from that in {meta['file']}"
 
     def _model_outputs(self) -> Iterator[str]:
-        results, partition = self.results, self.results.partition
+        results = self.results
         wanted = [
             (key, repeat, each.input_id) for key, repeat in results.rules.asked for each in results.golden.samples
         ]
         yield from differences("calls", [(row.model, row.repeat, row.input_id) for row in results.outputs], wanted)
+        for row in results.outputs:
+            where = f"{row.model}, sample {row.input_id}, cost_usd"
+            yield from differences(where, row.cost_usd, call_cost(row.usage, results.prices[row.model]))
+        yield from self._not_journalled(results.outputs)
+
+    def _not_journalled(self, rows: list[Output]) -> Iterator[str]:
+        results, partition = self.results, self.results.partition
         journal = Journal.of(partition.output, "run", results.answers_date.isoformat(), partition.operation)
         paid = {
             (entry.model, entry.repeat, entry.input_id, answer.text, answer.stop, answer.usage, answer.latency_ms)
             for entry in journal.entries()
             for answer in [entry.answer]
         }
-        for row in results.outputs:
+        for row in rows:
             where = f"{row.model}, sample {row.input_id}"
-            yield from differences(f"{where}, cost_usd", row.cost_usd, call_cost(row.usage, results.prices[row.model]))
             stored = (row.model, row.repeat, row.input_id, row.output, row.stop, row.usage, row.latency_ms)
             if paid and row.paid_on and stored not in paid:
                 yield f"{where}: this answer is not the one in {journal.path.relative_to(partition.output)}"
@@ -125,9 +139,15 @@ class _Auditor:
                 where, ignored = f"{row.model}, sample {row.input_id}", stored.absent | {"reason"}  # which is wording
                 yield from differences(where, asdict(row), asdict(again), ignored)
 
+    def _rulings(self) -> Iterator[str]:
+        yield from ruling_differences(self.contract, self.results)
+        yield from self._not_journalled(self.results.judge_replies)
+
     def _operation_gates(self) -> Iterator[str]:
         results, partition, rules = self.results, self.results.partition, self.results.rules
-        findings = assess(results.golden, results.outputs, results.scores, rules, results.prices, partition.run_date)
+        findings = assess(
+            results.golden, results.outputs, results.scores, rules, results.prices, partition.run_date, results.rulings
+        )
         return gate_differences(partition.read(OPERATION_GATES), findings, rules)
 
     def _decision_records(self) -> Iterator[str]:

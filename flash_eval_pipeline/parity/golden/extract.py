@@ -42,7 +42,11 @@ def extract(
         names = names.model_copy(update={"usage": "usage"})
     source = source.model_copy(update={"fields": names})
     extraction = read_operation(contract, source, until, operation, ids)
-    rows = decoded(extraction.rows, [names.text, names.baseline]) if draw_version > 1 else extraction.rows
+    rows = (
+        decoded(extraction.rows, [names.text, names.baseline, *filter(None, [names.truth])])
+        if draw_version > 1
+        else extraction.rows
+    )
     if ids is None and not names.request and any(model.is_called for model in rules.models.values()):
         rows = refuse_envelopes(rows, names)
     with closing(Pool(source, Scorer(rules.scoring), sorted(fields))) as pool:

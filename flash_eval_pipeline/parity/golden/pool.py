@@ -132,6 +132,7 @@ class Pool:
             source_fields=json.dumps(extra, default=str) if extra else "{}",
             edge_cases=[],
             conversation_id=row.identifier(names.conversation) if names.conversation else None,
+            truth=row.text(names.truth) if names.truth else None,
         )
         return replace(sample, **logged) if logged else sample
 

@@ -40,6 +40,7 @@ class Sample:
     cache_write_tokens: Annotated[int | None, "Further prompt tokens, written to it."] = None
     request: Annotated[str | None, "The logged request, as JSON, where `fields.request` is mapped."] = None
     conversation_id: Annotated[str | None, "The conversation that it is a turn of, where mapped."] = None
+    truth: Annotated[str | None, "The right answer, where mapped. No prompt or slice can name it."] = None
 
     @property
     def logged_request(self) -> Request | None:

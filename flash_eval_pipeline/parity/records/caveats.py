@@ -61,7 +61,12 @@ def _of_finding(finding: Finding) -> list[str]:
 def _alerts(record: DecisionRecord) -> list[str]:
     results, validation = record.results, record.details.validation
     first, found = results.findings[0], []
-    if first.noise and first.noise.rerun.state == "fail":
+    if first.noise and (net := first.noise.rerun.no_worse) and net.gate == "fail":
+        found.append(
+            f"The baseline fails its own gate: rerun, {net.worse:,} of its {net.samples:,} answers are ruled worse "
+            f"than its stored ones, and {net.better:,} better. The prompt may not be production's."
+        )
+    elif first.noise and first.noise.rerun.state == "fail" and not first.tally.no_worse:
         found.append(
             f"The baseline fails its own gate: rerun, {first.noise.rerun.flagged:,} of its "
             f"{first.noise.rerun.answered:,} answers are flagged against its stored ones. Either the gate cannot be "

@@ -24,13 +24,14 @@ from flash_eval_pipeline.parity.people.signoff import (
     was_reviewed,
 )
 from flash_eval_pipeline.parity.people.validation import LabelSet, Validation
-from flash_eval_pipeline.parity.results import Results, TablesInHand
+from flash_eval_pipeline.parity.referees.caveats import late_changes
+from flash_eval_pipeline.parity.referees.truth import review_truth
+from flash_eval_pipeline.parity.results import Results, TablesInHand, stages_before
 from flash_eval_pipeline.parity.scoring_caveats import reference_caveats
 from flash_eval_pipeline.parity.setup import source_change
 from flash_eval_pipeline.parity.tables import (
     DECISION_RECORDS,
     OPERATION_GATES,
-    STAGES,
     DecisionRow,
     stored_partitions,
 )
@@ -99,7 +100,9 @@ def compile_details(contract: Contract, results: Results) -> RecordDetails:
         amendments=lock.amendments,
         tried=tried,
         warnings=[
+            *late_changes(operation, lock.amendments),
             *correction_warnings(contract, results),
+            *review_truth(operation, golden, rules),
             *review_golden_set(operation, golden, rules),
             *reference_caveats(rules.scoring, golden.samples),
             *source_change(contract, golden.manifest),
@@ -109,7 +112,11 @@ def compile_details(contract: Contract, results: Results) -> RecordDetails:
             *_replaced_decisions(results),
         ],
         replayed=Counter(output.model for output in results.outputs if output.replayed),
-        run_ids=list(dict.fromkeys(filter(None, (partition.header(stage).run_id for stage in STAGES[:-1])))),
+        run_ids=list(
+            dict.fromkeys(
+                filter(None, (partition.header(stage).run_id for stage in stages_before(partition, DECISION_RECORDS)))
+            )
+        ),
     )
 
 
@@ -179,7 +186,7 @@ def stored_records(output: Path, run_date: date | None, in_hand: TablesInHand | 
         stored_record(Results(partition, in_hand or {}))
         for partition in stored_partitions(output, run_date)
         if partition.header(DECISION_RECORDS).meta["inputs"]
-        == {stage.name: partition.header(stage).hash for stage in STAGES[:-1]}
+        == {stage.name: partition.header(stage).hash for stage in stages_before(partition, DECISION_RECORDS)}
     ]
     if not records:
         raise FlashEvalError(

@@ -51,7 +51,11 @@ def _entry(record: DecisionRecord, finding: Finding) -> dict[str, Any]:
 
 
 def figures(tally: Tally) -> dict[str, Any]:
-    return {key: getattr(tally, key) for key in _TALLY_KEYS}
+    found = {key: getattr(tally, key) for key in _TALLY_KEYS}
+    if net := tally.net:
+        found["rulings"] = net.model_dump(include={"samples", "worse", "better"})
+        found |= {"net_regression": net.estimate, "net_regression_interval": net.interval}
+    return found
 
 
 def junit_xml(name: str, entries: Sequence[dict[str, Any]], failing: Collection[str]) -> str:

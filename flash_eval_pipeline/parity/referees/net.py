@@ -8,6 +8,7 @@ from fractions import Fraction
 from math import ceil, hypot, sqrt
 from typing import Literal, NamedTuple
 
+from flash_eval_pipeline.core.contract.operations import Referee
 from flash_eval_pipeline.core.record import Record, exact
 from flash_eval_pipeline.core.stats import Interval, portable, tango
 from flash_eval_pipeline.parity.referees.tables import Quality, Ruling
@@ -35,6 +36,8 @@ class JudgeCheck(Record):
 
 
 class NetRegression(Record):
+    referee: Referee = "truth"
+    decides: bool = True  # false under parity, where it only informs
     samples: int
     worse: int  # these two are the referee's own counts, before any correction
     better: int

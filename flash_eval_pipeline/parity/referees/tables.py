@@ -68,7 +68,6 @@ class JudgeWork(Record):
     calls: int
     unanswered: int
     cost_usd: float | None
-    replies_hash: str
 
 
 class Account(Record):

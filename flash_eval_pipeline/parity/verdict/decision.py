@@ -7,6 +7,8 @@ from fractions import Fraction
 from flash_eval_pipeline.core.contract.operations import Gates
 from flash_eval_pipeline.core.record import exact
 from flash_eval_pipeline.core.stats import fisher_less
+from flash_eval_pipeline.parity.referees import wording
+from flash_eval_pipeline.parity.referees.tables import Account
 from flash_eval_pipeline.parity.rules import DECISION_VERSION
 from flash_eval_pipeline.parity.tables import Decision
 from flash_eval_pipeline.parity.verdict.gates import State, Tally
@@ -37,25 +39,29 @@ class Evidence:
     uncovered: Fraction = Fraction(0)  # the share of traffic that was left out of the draw
     hold_together: Callable[[Sequence[str]], bool] = lambda names: True  # on the union of these slices
     version: int = DECISION_VERSION
+    account: Account = field(default_factory=Account)  # of the referee, where there is one
 
 
 @dataclass(frozen=True)
-class Ruling:
+class Conclusion:
     decision: Decision | None
     why: str  # a few words, for a table
     reasons: list[str]
     slices: Sequence[str] = ()  # to swap for, where that is the advice
 
 
-def decide(evidence: Evidence, gates: Gates) -> Ruling:
+def decide(evidence: Evidence, gates: Gates) -> Conclusion:
     if undecided := _undecided(evidence, gates):
         return undecided
     overall, economics, saving = evidence.overall, evidence.economics, evidence.economics.saving
     if saving is not None and saving < exact(gates.min_savings):
         why = "costs more" if saving < 0 else "saves too little"
-        return Ruling("STAY", why, [_saving(economics, gates), *_quality(overall, gates)])
+        return Conclusion("STAY", why, [_saving(economics, gates), *_quality(overall, gates)])
     if overall.state == "fail":
         return _on_slices(evidence, gates)
+    if overall.no_worse and overall.no_worse.gate == "unsure":
+        more = wording.to_settle(overall.no_worse, evidence.account, overall.samples)
+        return Conclusion(None, "not settled", [*_quality(overall, gates), more, *_economics(economics, gates)])
     reasons = [*_quality(overall, gates), *_economics(economics, gates)]
     figures = {"cost": saving} | ({} if gates.max_latency_increase is None else {"latency": economics.latency_increase})
     conditions = []
@@ -68,7 +74,7 @@ def decide(evidence: Evidence, gates: Gates) -> Ruling:
         reasons.append(
             f"The golden set speaks for {percent(float(1 - evidence.uncovered))} of the traffic: swap for that only."
         )
-    return Ruling("CONDITIONAL" if conditions else "SWAP", "; ".join(conditions) or "all gates hold", reasons)
+    return Conclusion("CONDITIONAL" if conditions else "SWAP", "; ".join(conditions) or "all gates hold", reasons)
 
 
 def passing_slices(evidence: Evidence, gates: Gates) -> list[str]:
@@ -80,37 +86,49 @@ def _slice_state(part: Tally, evidence: Evidence, gates: Gates) -> State:
     overall = evidence.overall
     if part.samples < gates.min_samples or part.state == "fail":
         return "fail"
-    if evidence.version == 1 or overall.state != "fail":
+    if part.no_worse and (part.no_worse.samples < gates.min_samples or part.no_worse.gate == "unsure"):
+        return "fail"
+    if (evidence.version == 1 and not part.no_worse) or overall.state != "fail":
         return part.state
-    others, others_flagged = overall.samples - part.samples, overall.flagged - part.flagged
+    (bad, unknown, size), (all_bad, all_unknown, all_size) = _faults(part), _faults(overall)
     # As with the gates, the unanswered samples are counted once in the slice's favour and once against it.
-    best = fisher_less(part.flagged, part.samples, others_flagged + overall.unanswered - part.unanswered, others)
-    worst = fisher_less(part.flagged + part.unanswered, part.samples, others_flagged, others)
+    best = fisher_less(bad, size, all_bad - bad + all_unknown - unknown, all_size - size)
+    worst = fisher_less(bad + unknown, size, all_bad - bad, all_size - size)
     level = _SIGNIFICANCE / len(evidence.slices)
     return "fail" if best >= level else part.state if worst < level else "open"
 
 
-def _undecided(evidence: Evidence, gates: Gates) -> Ruling | None:
+def _faults(tally: Tally) -> tuple[int, int, int]:
+    """The samples that count against a model, those that may yet, and all."""
+    net = tally.no_worse
+    return (net.worse, net.unknown, net.samples) if net else (tally.flagged, tally.unanswered, tally.samples)
+
+
+def _undecided(evidence: Evidence, gates: Gates) -> Conclusion | None:
     overall, rerun = evidence.overall, evidence.baseline_rerun
     if overall.samples < gates.min_samples:
         reason = (
             f"The golden set has {count(overall.samples, 'usable sample')}; a decision needs {gates.min_samples:,}."
         )
-        return Ruling(None, "too few samples", [reason])
-    if overall.state == "open":
-        return Ruling(None, "unanswered calls", [_could_turn(overall, "the gates")])
+        return Conclusion(None, "too few samples", [reason])
+    if overall.no_worse and (obstacle := wording.obstacle(overall.no_worse, evidence.account, gates)):
+        return Conclusion(None, obstacle[0], [obstacle[1]])
+    if overall.state == "open" and (not overall.no_worse or overall.mean_gate == "open"):
+        return Conclusion(None, "unanswered calls", [_could_turn(overall, "the gates")])
     if gates.require_stable_baseline and not (rerun and rerun.state == "pass"):
         fails = rerun and rerun.state == "fail"
         what = "fails the gates against its own stored answers" if fails else "has too many unanswered calls"
-        return Ruling(
+        if not fails and overall.no_worse:
+            what = "is not shown to be no worse than its own stored answers"
+        return Conclusion(
             None, "unstable baseline", [f"The baseline's rerun {what}, and `require_stable_baseline` is set."]
         )
     if gates.require_settled and overall.state == "pass" and not overall.settled:
-        return Ruling(None, "pass not settled", [*_quality(overall, gates), _unsettled(overall)])
+        return Conclusion(None, "pass not settled", [*_quality(overall, gates), _unsettled(overall)])
     return None
 
 
-def _on_slices(evidence: Evidence, gates: Gates) -> Ruling:
+def _on_slices(evidence: Evidence, gates: Gates) -> Conclusion:
     """A gate fails overall; a declared slice may still pass."""
     reasons, slices = _quality(evidence.overall, gates), evidence.slices
     passing = passing_slices(evidence, gates)
@@ -121,28 +139,36 @@ def _on_slices(evidence: Evidence, gates: Gates) -> Ruling:
     if sure:
         for name in sure:
             reasons += [
-                f"Both gates hold on the declared slice '{name}' ({slices[name].flagged:,} of "
-                f"{slices[name].answered:,} flagged): swap for that slice only.",
+                f"Both gates hold on the declared slice '{name}' ({_in_brief(slices[name])}): "
+                "swap for that slice only.",
                 f"On '{name}' alone: {' '.join(_economics(evidence.slice_economics[name], gates))}",
             ]
         limited = [name + _drawback(evidence.slice_economics[name], gates) for name in sure]
-        return Ruling("CONDITIONAL", f"only for {', '.join(limited)}", reasons, sure)
+        return Conclusion("CONDITIONAL", f"only for {', '.join(limited)}", reasons, sure)
     if passing:
         reasons.append(f"The gates hold on the slice '{passing[0]}'. {_unsettled(slices[passing[0]])}")
-        return Ruling(None, "slice not settled", reasons)
+        return Conclusion(None, "slice not settled", reasons)
     for name, part in slices.items():
         if _slice_state(part, evidence, gates) == "open":
-            return Ruling(None, "unanswered calls", [*reasons, _could_turn(part, f"the slice '{name}'")])
-    why = "too many flagged" if evidence.overall.share_gate == "fail" else "mean score too low"
+            return Conclusion(None, "unanswered calls", [*reasons, _could_turn(part, f"the slice '{name}'")])
+    net = evidence.overall.no_worse
+    fails, fault = (net.gate, "worse too often") if net else (evidence.overall.share_gate, "too many flagged")
+    why = fault if fails == "fail" else "mean score too low"
     by_chance = [name for name, part in slices.items() if part.samples >= gates.min_samples and part.state == "pass"]
     if by_chance:
         reasons.append(
             f"The gates hold on {len(by_chance):,} of {count(len(slices), 'declared slice')}, but that may be chance: "
-            "none is flagged clearly less than the other samples."
+            f"none is {'worse clearly less often' if net else 'flagged clearly less'} than the other samples."
         )
     elif slices:
         reasons.append("No declared slice passes.")
-    return Ruling("STAY", why, reasons)
+    return Conclusion("STAY", why, reasons)
+
+
+def _in_brief(part: Tally) -> str:
+    if net := part.no_worse:
+        return f"{net.worse:,} worse and {net.better:,} better of {net.samples:,}"
+    return f"{part.flagged:,} of {part.answered:,} flagged"
 
 
 def _drawback(economics: Economics, gates: Gates) -> str:
@@ -163,6 +189,9 @@ def _quality(tally: Tally, gates: Gates) -> list[str]:
         f"{tally.flagged:,} of {count(tally.answered, 'answer')} ({share}) differ from the baseline's enough to be "
         f"flagged, {'over' if over else 'within'} the {limit(gates.max_flagged_share)} allowed."
     ]
+    if tally.no_worse:
+        changed = f"Users will see a change in {tally.flagged:,} of {count(tally.answered, 'answer')} ({share})."
+        reasons = [*wording.figures(tally.no_worse), changed]
     if tally.unusable:
         reasons.append(f"Of those, {tally.unusable:,} could not be used at all: refused, cut off or unreadable.")
     if gates.max_mean_drop is not None and tally.mean_delta is not None:
@@ -170,7 +199,7 @@ def _quality(tally: Tally, gates: Gates) -> list[str]:
             f"The mean score is {abs(tally.mean_delta):.2f} points below the baseline's; "
             f"the limit is {gates.max_mean_drop:g}."
         )
-    if tally.unanswered:
+    if tally.unanswered and not tally.no_worse:
         reasons.append(f"The {count(tally.unanswered, 'unanswered call')} cannot turn this either way.")
     return reasons
 
@@ -199,6 +228,8 @@ def _saving(economics: Economics, gates: Gates) -> str:
 
 
 def _could_turn(tally: Tally, what: str) -> str:
+    if (net := tally.no_worse) and net.unknown > tally.unanswered:
+        return f"{net.unknown:,} of {count(net.samples, 'answer')} have no ruling, enough to turn {what} either way."
     return (
         f"{tally.unanswered:,} of {count(tally.samples, 'call')} went unanswered, enough to turn {what} either way. "
         "Mend the cause and run again; stored answers are not paid for twice."

@@ -8,6 +8,10 @@ from typing import ClassVar
 from flash_eval_pipeline.core.prices import PriceSchedule
 from flash_eval_pipeline.core.record import Record, exact
 from flash_eval_pipeline.parity.golden.samples import GoldenSet
+from flash_eval_pipeline.parity.referees import wording
+from flash_eval_pipeline.parity.referees.caveats import ruling_caveats
+from flash_eval_pipeline.parity.referees.tables import Account, Rulings
+from flash_eval_pipeline.parity.referees.tallies import ruled_tally
 from flash_eval_pipeline.parity.rules import Rules
 from flash_eval_pipeline.parity.scoring_caveats import answer_caveats
 from flash_eval_pipeline.parity.slices import slice_members
@@ -16,7 +20,7 @@ from flash_eval_pipeline.parity.verdict import warnings
 from flash_eval_pipeline.parity.verdict.cost import Cost
 from flash_eval_pipeline.parity.verdict.decision import Evidence, decide, passing_slices
 from flash_eval_pipeline.parity.verdict.diagnostics import Diagnostics, diagnose
-from flash_eval_pipeline.parity.verdict.gates import NoiseFloor, Tally, noise_floor, tally
+from flash_eval_pipeline.parity.verdict.gates import NoiseFloor, Tally, noise_floor
 from flash_eval_pipeline.parity.verdict.latency import Latency
 from flash_eval_pipeline.parity.verdict.measures import Workload
 from flash_eval_pipeline.reporting.formats import percent
@@ -79,6 +83,7 @@ def assess(
     rules: Rules,
     prices: Mapping[str, PriceSchedule | None],
     run_date: date,
+    rulings: Rulings | None = None,
 ) -> list[Finding]:
     """A finding for each challenger."""
     manifest, members = golden.manifest, slice_members(rules, golden.samples)
@@ -87,34 +92,41 @@ def assess(
     covered_volume = volume and float(exact(volume) * (1 - uncovered))
     whole = Workload(golden.samples, outputs, scores, rules, prices, run_date, covered_volume)
     slices = {name: whole.narrowed(ids) for name, ids in members.items()}
-    return [_finding(key, whole, slices, uncovered, manifest.seed) for key in rules.challengers]
+    return [_finding(key, whole, slices, uncovered, manifest.seed, rulings) for key in rules.challengers]
 
 
-def _finding(key: str, whole: Workload, slices: Mapping[str, Workload], uncovered: Fraction, seed: int) -> Finding:
+def _finding(
+    key: str, whole: Workload, slices: Mapping[str, Workload], uncovered: Fraction, seed: int, rulings: Rulings | None
+) -> Finding:
     rules, gates = whole.rules, whole.rules.gates
     scores, rerun_scores, economics = whole.scores_of(key), whole.scores_of(rules.baseline), whole.economics(key)
 
     def together(names: Sequence[str]) -> Workload:
         return whole.narrowed({sample.input_id for name in names for sample in slices[name].samples})
 
+    def tallied(part: Sequence[Score]) -> Tally:
+        return ruled_tally(part, rulings, rules, seed)
+
     evidence = Evidence(
-        overall=tally(scores, gates, seed),
+        overall=tallied(scores),
         economics=economics,
-        slices={name: tally(part.scores_of(key), gates, seed) for name, part in slices.items()},
+        slices={name: tallied(part.scores_of(key)) for name, part in slices.items()},
         slice_economics={name: part.economics(key) for name, part in slices.items()},
-        baseline_rerun=tally(rerun_scores, gates, seed) if rerun_scores else None,
+        baseline_rerun=tallied(rerun_scores) if rerun_scores else None,
         uncovered=uncovered,
-        hold_together=lambda names: tally(together(names).scores_of(key), gates, seed).state == "pass",
+        hold_together=lambda names: tallied(together(names).scores_of(key)).state == "pass",
         version=rules.decision_version,
+        account=rulings.account if rulings else Account(),
     )
-    ruling, rerun = decide(evidence, gates), evidence.baseline_rerun
+    conclusion, rerun, net = decide(evidence, gates), evidence.baseline_rerun, evidence.overall.net
     baseline, challenger = _side(rules.baseline, whole), _side(key, whole)
     return Finding(
-        decision=ruling.decision,
-        why=ruling.why,
-        reasons=ruling.reasons,
+        decision=conclusion.decision,
+        why=conclusion.why,
+        reasons=conclusion.reasons + (wording.aside(net, evidence.account) if net and not net.decides else []),
         warnings=[
             *answer_caveats(rules.scoring, gates, scores),
+            *(ruling_caveats(key, rules, net, rerun and rerun.net, evidence.account) if net else ()),
             *_warnings(challenger, whole),
             *warnings.collapsed_classes(challenger.diagnostics.confusion),
             *_warnings(baseline, whole),
@@ -129,7 +141,7 @@ def _finding(key: str, whole: Workload, slices: Mapping[str, Workload], uncovere
         daily_volume=whole.daily_volume,
         saving_share=None if economics.saving is None else float(economics.saving),
         annual_savings_usd=economics.annual_savings_usd,
-        slice_saving=_saving_on(together(ruling.slices), whole, key) if ruling.slices else Saving(),
+        slice_saving=_saving_on(together(conclusion.slices), whole, key) if conclusion.slices else Saving(),
     )
 
 

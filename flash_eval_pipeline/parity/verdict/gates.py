@@ -7,8 +7,9 @@ from fractions import Fraction
 from typing import Literal
 
 from flash_eval_pipeline.core.contract.operations import Gates
-from flash_eval_pipeline.core.record import Record, exact
+from flash_eval_pipeline.core.record import Record, added, exact
 from flash_eval_pipeline.core.stats import Interval, bootstrap_mean, clopper_pearson, mcnemar_exact
+from flash_eval_pipeline.parity.referees.net import NetRegression
 from flash_eval_pipeline.parity.tables import Score
 
 State = Literal["pass", "fail", "open"]  # open: unanswered calls could turn it
@@ -33,6 +34,12 @@ class Tally(Record):
     mean_score: float | None = None
     mean_delta: float | None = None
     mean_interval: Interval | None = None
+    net: NetRegression | None = added(None)  # where a referee ruled
+
+    @property
+    def no_worse(self) -> NetRegression | None:
+        """The figures of the gate that stands in place of the flagged share's, under that standard."""
+        return self.net if self.net and self.net.decides else None
 
     @property
     def answered(self) -> int:
@@ -40,8 +47,8 @@ class Tally(Record):
 
     @property
     def state(self) -> State:
-        both = (self.share_gate, self.mean_gate)
-        return "fail" if "fail" in both else "open" if "open" in both else "pass"
+        both = {self.no_worse.gate if self.no_worse else self.share_gate, self.mean_gate}
+        return "fail" if "fail" in both else "open" if both & {"open", "unsure"} else "pass"
 
 
 class NoiseFloor(Record):
