@@ -2,8 +2,8 @@
 
 import hashlib
 import json
+from typing import Any
 
-_PIECE = 500
 _ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str, check_circular=False)
 
 
@@ -13,14 +13,24 @@ def canonical_json(value: object) -> str:
 
 def fingerprint(value: object) -> str:
     """SHA-256 of a JSON-like value, whatever the order of its keys."""
-    if not isinstance(value, list) or len(value) <= _PIECE:
-        return hashlib.sha256(canonical_json(value).encode()).hexdigest()
-    # The same bytes, a piece at a time, which spares two copies of a whole column.
-    digest = hashlib.sha256()
-    for start in range(0, len(value), _PIECE):
-        digest.update(f"{',' if start else '['}{canonical_json(value[start : start + _PIECE])[1:-1]}".encode())
-    digest.update(b"]")
-    return digest.hexdigest()
+    return hashlib.sha256(canonical_json(value).encode()).hexdigest()
+
+
+class ListFingerprint:
+    """The fingerprint of a long list, taken a piece at a time."""
+
+    def __init__(self) -> None:
+        self._digest, self._separator = hashlib.sha256(b"["), ""
+
+    def extend(self, items: list[Any]) -> None:
+        if items:
+            self._digest.update(f"{self._separator}{canonical_json(items)[1:-1]}".encode())
+            self._separator = ","
+
+    def __str__(self) -> str:
+        whole = self._digest.copy()
+        whole.update(b"]")
+        return whole.hexdigest()
 
 
 def short(digest: str) -> str:

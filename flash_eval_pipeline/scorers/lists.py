@@ -76,7 +76,7 @@ class ListScorer(Scorer):
         if not isinstance(listed, list):
             raise self._misplaced(value, list) or Unreadable("JSON that holds no list")
         names = [self._name(item, ignored) if isinstance(item, dict) else item for item in listed]
-        return replace(_checked(names), ignored=frozenset(ignored))
+        return replace(_checked(names), ignored=frozenset(ignored)) if ignored else _checked(names)
 
     def _name(self, item: dict[str, Any], ignored: set[str]) -> Any:
         name = folded(item).get("name")

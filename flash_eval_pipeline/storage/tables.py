@@ -13,6 +13,7 @@ from dataclasses import MISSING, dataclass, field, fields
 from datetime import date, datetime
 from functools import cached_property
 from itertools import repeat
+from operator import attrgetter
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Generic, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
@@ -21,7 +22,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from flash_eval_pipeline.core.errors import FlashEvalError, NewerFormat
-from flash_eval_pipeline.core.hashing import fingerprint, short
+from flash_eval_pipeline.core.hashing import ListFingerprint, fingerprint, short
 from flash_eval_pipeline.storage.atomic import replacing
 
 FORMAT_VERSION = 2
@@ -29,6 +30,7 @@ HISTORY = "history"
 Row = TypeVar("Row")
 
 _HEADER_KEY = b"flash_eval"
+_BATCH_ROWS = 1000  # few enough to stay in the processor's cache while they are converted and hashed
 _TEXT = (pa.string(), pa.list_(pa.string()))
 _ARROW_TYPES = {
     str: pa.string(),
@@ -148,16 +150,19 @@ class Table(Generic[Row]):
         self, rows: Sequence[Row], meta: Mapping[str, Any], run_id: str | None, absent: frozenset[str]
     ) -> tuple[pa.Table, Header]:
         """A column that the replaced file lacked stays out unless it is used, so that equal results hash alike."""
-        columns = {name: [getattr(row, name) for row in rows] for name in self.schema.names}
-        unused = [name for name in absent if all(value == self.defaults[name] for value in columns[name])]
-        arrow = pa.table(columns, schema=self.schema).drop_columns(unused)
-        plain_meta = json.loads(json.dumps(meta, default=str))
-        # Hashed as a reader will see it: Arrow turns 1 into 1.0 in a float column, but leaves text as it is.
-        as_read = {
-            each.name: columns[each.name] if each.type in _TEXT else arrow[each.name].to_pylist()
-            for each in arrow.schema
-        }
-        header = Header(self._hash(as_read, plain_meta), plain_meta, run_id)
+        unused = {name for name in absent if all(getattr(row, name) == self.defaults[name] for row in rows)}
+        schema = pa.schema(column for column in self.schema if column.name not in unused)
+        batches, hashes = [], {name: ListFingerprint() for name in schema.names if name not in self.unhashed}
+        for start in range(0, len(rows), _BATCH_ROWS):
+            columns = {name: list(map(attrgetter(name), rows[start : start + _BATCH_ROWS])) for name in schema.names}
+            batches.append(batch := pa.record_batch(columns, schema=schema))
+            # Hashed as a reader will see it: Arrow turns 1 into 1.0 in a float column, but leaves text as it is.
+            for name, hashed in hashes.items():
+                hashed.extend(columns[name] if schema.field(name).type in _TEXT else batch[name].to_pylist())
+        arrow, plain_meta = pa.Table.from_batches(batches, schema), json.loads(json.dumps(meta, default=str))
+        header = Header(
+            fingerprint([{name: str(each) for name, each in hashes.items()}, plain_meta]), plain_meta, run_id
+        )
         described = {"format_version": FORMAT_VERSION, **vars(header)}
         return arrow.replace_schema_metadata({_HEADER_KEY: json.dumps(described)}), header
 

@@ -1,3 +1,5 @@
+import hashlib
+import json
 from dataclasses import dataclass, field
 
 import pytest
@@ -34,3 +36,28 @@ def test_columns_of_a_later_release_are_never_dropped(tmp_path):
     NEW.write(tmp_path, {}, [After("a", 8)], {})
     with pytest.raises(NewerFormat):
         OLD.read(tmp_path, {})
+
+
+@dataclass
+class Mixed:
+    text: str | None
+    number: float | None
+    words: list[str]
+
+
+@pytest.mark.parametrize("count", [0, 1, 1000, 2501])
+def test_a_table_written_in_batches_has_the_hash_of_its_whole_columns(tmp_path, count):
+    def digest(value):
+        return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+    rows, table = (
+        [Mixed(f'Zoë "{n}"\x7f' if n % 3 else None, n, ["😀"] * (n % 2)) for n in range(count)],
+        Table("m", Mixed),
+    )
+    columns = {
+        "text": digest([row.text for row in rows]),
+        "number": digest([float(n) for n in range(count)]),
+        "words": digest([row.words for row in rows]),
+    }
+    assert table.write(tmp_path, {}, rows, {"a": 1}).hash == digest([columns, {"a": 1}])
+    assert table.read(tmp_path, {}).rows == rows
