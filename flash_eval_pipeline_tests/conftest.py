@@ -21,6 +21,15 @@ def _without_the_developers_settings():
         yield
 
 
+@pytest.fixture(scope="module")
+def browser():
+    """Chromium, for `open_tab`. It ends with the module, since Playwright keeps an event loop on this thread."""
+    from flash_eval_pipeline_tests.support.browser import chromium
+
+    with chromium() as running:
+        yield running
+
+
 @pytest.fixture(scope="session")
 def _dagster_home(tmp_path_factory):
     from flash_eval_pipeline.defs.instance import dagster_home

@@ -1,18 +1,19 @@
 """The work of `flash-eval review`. It is heavy to import, so the command does that on use."""
 
+from functools import partial
 from pathlib import Path
 
 from flash_eval_pipeline.cli.parity_runs import refresh_records
 from flash_eval_pipeline.cli.shell import print_json, tell
+from flash_eval_pipeline.cli.sitting import open_page
 from flash_eval_pipeline.cli.terminal import nearby, print_table
-from flash_eval_pipeline.core.errors import FlashEvalError, RunStopped
 from flash_eval_pipeline.parity.people.sheets import export_sheet, import_sheet
 from flash_eval_pipeline.parity.people.validation import STANDINGS
 from flash_eval_pipeline.parity.tables import Partition
 from flash_eval_pipeline.reporting import formats
 from flash_eval_pipeline.review.desk import Desk
 from flash_eval_pipeline.review.labelling import labelling_app
-from flash_eval_pipeline.review.server import serve
+from flash_eval_pipeline.review.sitting import Sitting
 
 
 def export_labels(desk: Desk, file: Path) -> None:
@@ -21,32 +22,17 @@ def export_labels(desk: Desk, file: Path) -> None:
     tell(f"Wrote {file}. Fill in its `label` column, then use `flash-eval review --import {file}`.")
 
 
-def import_labels(desk: Desk, file: Path) -> None:
+def import_labels(desk: Desk, file: Path, reviewer: str) -> None:
     others = set(desk.contract.operations) - set(desk.tasks)
-    new = import_sheet(file, [task.labels for task in desk.tasks.values()], desk.reviewer, others)
+    new = import_sheet(file, [task.labels for task in desk.tasks.values()], reviewer, others)
     tell(f"Imported {file}. New labels and notes: {new}.")
     # Also where nothing is new, since an earlier import may have been stopped at this point.
     _refresh(desk, {name for name, task in desk.tasks.items() if task.labels.labels()})
 
 
-def open_page(desk: Desk, port: int, open_browser: bool) -> None:
-    owed: set[str] = set()
-
-    def keep_up() -> None:
-        """So that closing the tab is enough. What cannot be written now is tried again at the end."""
-        due = {desk.outdated.pop() for _ in range(len(desk.outdated))}
-        owed.update(due)
-        desk.begun.difference_update(due)
-        try:
-            _refresh(desk, due)
-            owed.difference_update(due)
-        except RunStopped:
-            raise KeyboardInterrupt from None
-        except FlashEvalError as error:
-            tell(f"Warning: your work is saved, but the records were not written again. {error}")
-
-    serve(labelling_app(desk), port, open_browser, tell, keep_up)
-    _refresh(desk, owed | desk.outdated | desk.begun)
+def label_on_page(desk: Desk, by: str | None, port: int, open_browser: bool) -> None:
+    sitting = Sitting(by)
+    open_page(labelling_app(desk, sitting), sitting, port, open_browser, partial(_refresh, desk))
 
 
 def show_validations(desk: Desk, as_json: bool) -> None:

@@ -1,45 +1,55 @@
-"""`review --experiment`: people rate pairs blind, on a page or in a spreadsheet."""
+"""`review --experiment`: people rate pairs blind. It is heavy to import, so the command does that on use.
+
+The results name the models and give the judge's verdicts, so whoever has pairs left to rate is not shown them.
+"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from flash_eval_pipeline.cli.experiment_runs import refresh_experiment, show_summary
 from flash_eval_pipeline.cli.shell import tell
+from flash_eval_pipeline.cli.sitting import open_page
+from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.pairwise.stages import ExperimentStages
+from flash_eval_pipeline.reporting.formats import count
+from flash_eval_pipeline.review.rating import rating_app
+from flash_eval_pipeline.review.sitting import Sitting
 
-if TYPE_CHECKING:
-    from flash_eval_pipeline.core.contract import Contract
+
+def export_pairs(contract: Contract, experiment: str, file: Path, sample_size: int | None) -> None:
+    pairs = count(ExperimentStages(contract, experiment).ratings().export_sheet(file, sample_size), "pair")
+    tell(f"Wrote {pairs} to {file}. From the top down, write a, b or tie in the column 'preferred'.")
 
 
-def rate(
-    contract: "Contract",
-    experiment: str,
-    rater: str,
-    is_named: bool,
-    sample_size: int | None,
-    export: Path | None,
-    import_from: Path | None,
-    port: int,
-    open_browser: bool,
-) -> None:
-    from flash_eval_pipeline.cli.experiment_runs import refresh_experiment, show_summary
-    from flash_eval_pipeline.pairwise.stages import ExperimentStages
-    from flash_eval_pipeline.reporting.formats import count
-    from flash_eval_pipeline.review.rating import rating_app
-    from flash_eval_pipeline.review.server import serve
-
+def import_ratings(contract: Contract, experiment: str, file: Path, rater: str, is_named: bool) -> None:
     ratings = ExperimentStages(contract, experiment).ratings()
-    if export:
-        pairs = count(ratings.export_sheet(export, sample_size), "pair")
-        return tell(f"Wrote {pairs} to {export}. From the top down, write a, b or tie in the column 'preferred'.")
-    if import_from:
-        choices = ratings.read_sheet(import_from)
-        replaced = sum(choices.get(pair, earlier) != earlier for pair, earlier in ratings.choices(rater).items())
-        if replaced and not is_named:
-            raise FlashEvalError(
-                f"{import_from.name} would replace {count(replaced, 'rating')} by {rater}. Say whose it is with --by."
-            )
-        new = ratings.add(choices, rater)
-        tell(f"Read {count(len(choices), 'rating')} by {rater}, {new:,} of them new or changed.")
+    choices, blank = ratings.read_sheet(file)
+    replaced = sum(choices.get(pair, earlier) != earlier for pair, earlier in ratings.choices(rater).items())
+    if replaced and not is_named:
+        raise FlashEvalError(
+            f"{file.name} would replace {count(replaced, 'rating')} by {rater}. Say whose it is with --by."
+        )
+    new = ratings.add(choices, rater)
+    tell(f"Read {count(len(choices), 'rating')} by {rater}, {new:,} of them new or changed.")
+    summary = refresh_experiment(contract, experiment)
+    if blank:
+        tell(f"{len(choices):,} of {len(choices) + blank:,} saved. To go on, fill in the rest and import it again.")
     else:
-        serve(rating_app(ratings, rater, sample_size), port, open_browser, tell)
-    return show_summary(contract, refresh_experiment(contract, experiment), as_json=False)
+        show_summary(contract, summary, as_json=False)
+
+
+def rate_on_page(
+    contract: Contract, experiment: str, by: str | None, sample_size: int | None, port: int, open_browser: bool
+) -> None:
+    stages, sitting = ExperimentStages(contract, experiment), Sitting(by)
+    ratings = stages.ratings()
+    sitting.outdate(experiment, is_urgent=False)  # an earlier sitting may have been killed before it could refresh
+    app = rating_app(ratings, sitting, sample_size)
+    open_page(app, sitting, port, open_browser, lambda _: refresh_experiment(contract, experiment))
+    progress = {rater: ratings.progress(rater, sample_size) for rater in sitting.reviewers}
+    for rater, (done, total) in progress.items():
+        tell(f"{rater}: {done:,} of {total:,} saved.")
+    if progress and all(done == total for done, total in progress.values()):
+        show_summary(contract, stages.summary(), as_json=False)
+    else:
+        tell("To go on, run the same command again. The results stay hidden here until the rating is done.")

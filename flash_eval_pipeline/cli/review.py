@@ -24,7 +24,7 @@ app = typer.Typer()
 def review(
     contract_file: ContractOption = None,
     operations: OperationsOption = None,
-    by: Annotated[str | None, typer.Option("--by", metavar="NAME", help="The reviewer. Default: your login.")] = None,
+    by: Annotated[str | None, typer.Option("--by", metavar="NAME", help="The reviewer. Else the page asks.")] = None,
     port: Annotated[int, typer.Option("--port", metavar="PORT", min=0, max=65535, help="0 takes any free one.")] = 0,
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the page's address.")] = False,
     export: Annotated[
@@ -54,22 +54,27 @@ def review(
         raise FlashEvalError("--experiment rates pairs: leave out --operation, --date and --json.")
     if sample_size and not experiment:
         raise FlashEvalError("--sample-size goes with --experiment. An operation always has ten samples to label.")
-    contract = open_contract(contract_file, output)
+    contract, named = open_contract(contract_file, output), by and reviewer
     if experiment:
-        from flash_eval_pipeline.cli.rating import rate
+        from flash_eval_pipeline.cli import rating
 
-        rate(contract, experiment, reviewer, by is not None, sample_size, export, import_from, port, not no_browser)
+        if export:
+            rating.export_pairs(contract, experiment, export, sample_size)
+        elif import_from:
+            rating.import_ratings(contract, experiment, import_from, reviewer, is_named=bool(named))
+        else:
+            rating.rate_on_page(contract, experiment, named, sample_size, port, not no_browser)
         return
 
     from flash_eval_pipeline.cli import labelling
-    from flash_eval_pipeline.review.desk import open_desk
+    from flash_eval_pipeline.review.desk import Desk
     from flash_eval_pipeline.workflows.choices import chosen_operations
 
-    desk = open_desk(contract, chosen_operations(contract, operations), reviewer, run_date)
+    desk = Desk(contract, chosen_operations(contract, operations), run_date)
     if export:
         labelling.export_labels(desk, export)
     elif import_from:
-        labelling.import_labels(desk, import_from)
+        labelling.import_labels(desk, import_from, reviewer)
     elif not as_json:
-        labelling.open_page(desk, port, not no_browser)
+        labelling.label_on_page(desk, named, port, not no_browser)
     labelling.show_validations(desk, as_json)

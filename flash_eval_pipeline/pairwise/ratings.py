@@ -61,6 +61,7 @@ class Ratings:
 
     def __init__(self, contract: Contract, frozen: Frozen, pairs: Sequence[Pair]) -> None:
         self.rubric, self._matchups = frozen.design.rubric, len(frozen.design.matchups)
+        self.experiment = frozen.design.experiment
         self._log = AuditLog(contract.path(f"reviews/ratings/{frozen.design.experiment}.jsonl"), Rating)
         self._pairs = {each.key: each for each in map(BlindPair.of, in_random_order(pairs))}
 
@@ -87,6 +88,14 @@ class Ratings:
         return {
             each.pair: self._pairs[each.pair].translated(each.preferred) for each in own if each.pair in self._pairs
         }
+
+    def raters(self) -> set[str]:
+        return set({_person(each.rater): each.rater for each in self._log.read()}.values())
+
+    def progress(self, rater: str, size: int | None) -> tuple[int, int]:
+        """How many pairs of the sample this rater has rated, and of how many."""
+        sample, chosen = self.sample(size), self.choices(rater)
+        return sum(each.key in chosen for each in sample), len(sample)
 
     def add(self, choices: Mapping[str, Preference], rater: str) -> int:
         """Store, all or none, the sides chosen by pair key. Gives the number that were new or changed."""
@@ -115,11 +124,13 @@ class Ratings:
         write_sheet(path, ["pair", "context", "prompt", "answer_a", "answer_b", _CHOICE_COLUMN], rows)
         return len(rows)
 
-    def read_sheet(self, path: Path) -> dict[str, Preference]:
-        """The sides chosen, by pair key. Blank rows are passed over."""
+    def read_sheet(self, path: Path) -> tuple[dict[str, Preference], int]:
+        """The sides chosen, by pair key, and how many of the sheet's pairs are still blank."""
         choices: dict[str, Preference] = {}
+        blank = 0
         for row in read_rows(path, columns=["pair", _CHOICE_COLUMN]):
             if (typed := row.text(_CHOICE_COLUMN)) is None:
+                blank += (row.text("pair") or "").strip().lower() in self._pairs
                 continue
             key, choice = (row.identifier("pair") or "").lower(), CHOICES.get(typed.strip().casefold())
             if key not in self._pairs:
@@ -133,7 +144,7 @@ class Ratings:
                 raise FlashEvalError(f"{row.where}: {key} is rated otherwise in an earlier row. Keep one.")
         if not choices:
             raise FlashEvalError(f"{path.name} holds no rating. Write a, b or tie in the column '{_CHOICE_COLUMN}'.")
-        return choices
+        return choices, blank
 
 
 def in_random_order(pairs: Sequence[Pair]) -> list[Pair]:

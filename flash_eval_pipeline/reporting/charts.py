@@ -5,6 +5,7 @@
 and in the template: `{{ parts.figure("Win rate", chart, "A caption.") }}`.
 """
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -16,7 +17,7 @@ from markupsafe import Markup
 from flash_eval_pipeline.reporting import formats
 from flash_eval_pipeline.reporting.plot import XY, Plot, Ruler, Tone, measured, named
 
-_NAME_CHARS = 18
+_NAME_CHARS = 20
 _BINS = 36
 _MARGINS = 115  # of a chart's height, what lies outside the plot
 _LINE_TONES: tuple[Tone, ...] = ("accent", "warn", "good", "bad")
@@ -157,7 +158,8 @@ def trend_chart(
 
 
 def _rows(names: Sequence[str]) -> dict[float, str]:
-    return {100 - 100 * (row + 0.55) / len(names): _shortened(name) for row, name in enumerate(names)}
+    labels = _labels(names)
+    return {100 - 100 * (row + 0.55) / len(names): labels[name] for row, name in enumerate(names)}
 
 
 def _ruler(values: Sequence[float], axis: Axis, references: Sequence[Reference] = ()) -> Ruler:
@@ -181,6 +183,7 @@ def _name_points(plot: Plot, points: Sequence[tuple[XY, str, Tone]], height: int
     line = 15 / (height - _MARGINS)  # like the places below, as a share of the plot
     places = [(plot.x.project(x, 0, 1), plot.y.project(y, 0, 1)) for (x, y), *_ in points]
     taken: list[XY] = []
+    labels = _labels([name for _, name, _ in points])
     for (across, up), (point, name, tone) in sorted(zip(places, points, strict=True), key=lambda each: each[0][1]):
         crowd = [x for x, y in places if abs(x - across) < 0.25 and abs(y - up) < 2 * line]
         side = -1 if max(crowd) > 0.7 else 1
@@ -190,10 +193,24 @@ def _name_points(plot: Plot, points: Sequence[tuple[XY, str, Tone]], height: int
         place = plot.x.at(x), plot.y.at(y)
         if len(crowd) > 1:
             plot.line([point, place], tone, "leader")
-        plot.text(place, _shortened(name), tone, (3 * side, 4), "end" if side < 0 else "start")
+        plot.text(place, labels[name], tone, (3 * side, 4), "end" if side < 0 else "start")
 
 
-def _shortened(name: str) -> str:
-    """In the middle, since models' names often differ only at the end."""
-    half = _NAME_CHARS // 2
-    return name if len(name) <= _NAME_CHARS else f"{name[: half - 1]}…{name[-half:]}"
+def _labels(names: Sequence[str]) -> dict[str, str]:
+    """Short, and never the same for two names: a long one keeps the stretch in which it differs from its likes."""
+    labels = {
+        name: _stretch(name, max(_shared(name, other) for other in ["", *names] if other != name)) for name in names
+    }
+    uses = Counter(labels.values())
+    return {name: label if uses[label] == 1 else name for name, label in labels.items()}
+
+
+def _shared(name: str, other: str) -> int:
+    """How many characters two names begin with alike."""
+    return max(length for length in range(len(name) + 1) if name[:length] == other[:length])
+
+
+def _stretch(name: str, around: int) -> str:
+    start = max(min(around - _NAME_CHARS // 2, len(name) - _NAME_CHARS), 0)
+    end = start + _NAME_CHARS
+    return "…" * (start > 0) + name[start:end] + "…" * (end < len(name))

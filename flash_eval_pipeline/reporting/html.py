@@ -8,8 +8,8 @@ A page is a template in its package's `templates` folder:
     {% block nav %}<a href="#part">Part</a>{% endblock %}
     {% block main %}...{% endblock %}
 
-`page.css` has the classes, `parts.html.j2` the macros, and `page.js` the behaviour, which is asked for by `data-`
-attributes. The content security policy lets no other script run and nothing load.
+`page.css` has the classes, `parts.html.j2` and `texts.html.j2` the macros, and `lists.js` and `forms.js` the behaviour,
+which is asked for by `data-` attributes. The content security policy lets no other script run and nothing load.
 """
 
 import base64
@@ -22,6 +22,7 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from flash_eval_pipeline.reporting.markdown import FILTERS
+from flash_eval_pipeline.reporting.texts import clipped, is_json, latest_turns, marked, rendered
 
 _PACKAGE = "flash_eval_pipeline.reporting"
 
@@ -32,10 +33,10 @@ def render_page(package: str, template: str, **values: object) -> str:
 
 
 def content_policy() -> str:
-    digest = base64.b64encode(hashlib.sha256(_asset("page.js").encode()).digest()).decode()
+    digest = base64.b64encode(hashlib.sha256(_script().encode()).digest()).decode()
     return (
         f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; img-src data:; "
-        "form-action 'self'; base-uri 'none'"
+        "connect-src 'self'; form-action 'self'; base-uri 'none'"
     )
 
 
@@ -44,9 +45,8 @@ def sentence(text: str) -> Markup:
     return Markup(re.sub(r"`([\w .:/-]+)`", r"<code>\1</code>", str(escape(text))))
 
 
-def clipped(text: str, length: int) -> str:
-    """With its line breaks, and saying so where it is cut."""
-    return text if len(text) <= length else f"{text[:length]}… [{len(text) - length:,} more characters]"
+def _script() -> Markup:
+    return Markup('"use strict";\n') + _asset("lists.js") + _asset("forms.js")
 
 
 @cache
@@ -63,6 +63,8 @@ def _environment(package: str) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(FILTERS, sentence=sentence, clipped=clipped)
-    environment.globals.update(asset=_asset, content_policy=content_policy)
+    environment.filters.update(FILTERS, sentence=sentence)
+    environment.filters.update({each.__name__: each for each in (clipped, latest_turns, marked, rendered)})
+    environment.tests.update(json=is_json)
+    environment.globals.update(asset=_asset, script=_script, content_policy=content_policy)
     return environment

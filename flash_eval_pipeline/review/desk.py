@@ -1,18 +1,24 @@
-"""What one sitting of `flash-eval review` works on, and which records it has put out of date."""
+"""What `flash-eval review` works on: each operation's samples to label, and its latest results."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.parity.golden.frozen import freeze
-from flash_eval_pipeline.parity.lock_file import Lock, read_lock
+from flash_eval_pipeline.parity.lock_file import Lock, lock_path, read_lock
 from flash_eval_pipeline.parity.people.validation import LabelSet
 from flash_eval_pipeline.parity.results import Case, Results
 from flash_eval_pipeline.parity.setup import DrawOptions, locked_golden_set, prepare
-from flash_eval_pipeline.parity.tables import DECISION_RECORDS, Partition, stored_dates, stored_partitions
+from flash_eval_pipeline.parity.tables import (
+    DECISION_RECORDS,
+    OPERATION_GATES,
+    Partition,
+    stored_dates,
+    stored_partitions,
+)
 
 
 @dataclass(frozen=True)
@@ -32,39 +38,49 @@ class Task:
         return self.results.scorer.tags if self.results else ()
 
     @cached_property
-    def worst(self) -> list[Case]:
-        """Each challenger's worst ten."""
+    def taggable(self) -> list[Case]:
+        """The readable answers that differ from the stored ones, worst first. An unusable answer has no tags."""
         results = self.results
-        return [case for key in results.rules.challengers for case in results.worst(key)] if results else []
+        cases = [case for key in results.rules.challengers for case in results.cases(key)] if results else []
+        differing = (each for each in cases if each.score.outcome == "scored" and each.score.exact_score != "1")
+        return sorted(differing, key=lambda each: (each.score.score, each.sample.input_id))
 
 
-@dataclass(frozen=True)
 class Desk:
-    contract: Contract
-    reviewer: str
-    tasks: dict[str, Task]
-    outdated: set[str] = field(default_factory=set)  # operations whose records should be written again
-    begun: set[str] = field(default_factory=set)  # those that gained only some labels, which can wait for the end
+    """It follows a run or an amendment that is made while the page is open."""
 
+    def __init__(self, contract: Contract, operations: Sequence[str], run_date: date | None = None) -> None:
+        if run_date:
+            stored_partitions(contract.output_dir, run_date)  # refuses a date without results
+        self.contract, self._operations, self._run_date = contract, operations, run_date
+        self._opened: tuple[object, dict[str, Task]] = None, {}
+        for task in self.tasks.values():
+            task.labels.validation()  # a damaged file of labels is refused before anyone starts
 
-def open_desk(contract: Contract, operations: Sequence[str], reviewer: str, run_date: date | None) -> Desk:
-    output, lock = contract.output_dir, read_lock(contract)
-    if run_date:
-        stored_partitions(output, run_date)  # refuses a date without results
-    days = [run_date] if run_date else stored_dates(output)[::-1]
-    tasks = {}
-    for name in operations:
-        partitions = (Partition(output, day, name) for day in days)
-        latest = next((each for each in partitions if each.path(DECISION_RECORDS).exists()), None)
-        tasks[name] = Task(_label_set(contract, lock, name), Results(latest) if latest else None)
-        tasks[name].labels.validation()  # a damaged file of labels is refused before anyone starts
-    return Desk(contract, reviewer, tasks)
+    @property
+    def tasks(self) -> dict[str, Task]:
+        latest = {name: self._latest(name) for name in self._operations}
+        files = [lock_path(self.contract), *(each.path(OPERATION_GATES) for each in latest.values() if each)]
+        state = {file: file.stat().st_mtime_ns for file in files if file.exists()}
+        if state != self._opened[0]:
+            lock = read_lock(self.contract)
+            tasks = {name: Task(self._labels(lock, name), each and Results(each)) for name, each in latest.items()}
+            self._opened = state, tasks
+        return self._opened[1]
 
+    def _latest(self, operation: str) -> Partition | None:
+        output = self.contract.output_dir
+        days = [self._run_date] if self._run_date else stored_dates(output)[::-1]
+        partitions = (Partition(output, day, operation) for day in days)
+        return next((each for each in partitions if each.path(DECISION_RECORDS).exists()), None)
 
-def _label_set(contract: Contract, lock: Lock, operation: str) -> LabelSet:
-    """Of the locked set, else of the draft that the first run will lock."""
-    if locked := lock.operations.get(operation):
-        return LabelSet(contract, operation, locked_golden_set(contract, lock, operation), locked.rules.scoring)
-    setup = prepare(contract, lock, operation, DrawOptions(clock.today()))
-    freeze(contract, operation, setup.golden)
-    return LabelSet(contract, operation, setup.golden, setup.rules.scoring)
+    def _labels(self, lock: Lock, operation: str) -> LabelSet:
+        """Of the locked set, else of the draft that the first run will lock."""
+        contract = self.contract
+        if locked := lock.operations.get(operation):
+            return LabelSet(contract, operation, locked_golden_set(contract, lock, operation), locked.rules.scoring)
+        if drafted := self._opened[1].get(operation):
+            return drafted.labels
+        setup = prepare(contract, lock, operation, DrawOptions(clock.today()))
+        freeze(contract, operation, setup.golden)
+        return LabelSet(contract, operation, setup.golden, setup.rules.scoring)

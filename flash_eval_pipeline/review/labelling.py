@@ -1,4 +1,4 @@
-"""The review page: blind labels, then agreement and the reviewer's note, and the tags of the worst ten.
+"""The review page: blind labels, then agreement and the reviewer's note, and the failure tags.
 
 The handlers are coroutines that never yield while they store something, so two tabs cannot interleave.
 """
@@ -17,17 +17,21 @@ from flash_eval_pipeline.parity.golden.samples import Sample
 from flash_eval_pipeline.parity.people.signoff import correct_tags, corrections_of
 from flash_eval_pipeline.parity.people.typed import answer_of, as_typed
 from flash_eval_pipeline.parity.people.validation import STANDINGS
+from flash_eval_pipeline.parity.results import Case
+from flash_eval_pipeline.parity.shown import shown_answer, shown_turns
 from flash_eval_pipeline.review.desk import Desk, Task
 from flash_eval_pipeline.review.server import page, read_form
+from flash_eval_pipeline.review.sitting import Sitting
 from flash_eval_pipeline.scorers.lists import NONE
 
+_PER_PAGE = 10
 _GONE = "That sample is not part of this review, so nothing was saved. Open the first page again."
 
 
-def labelling_app(desk: Desk) -> Starlette:
-    pages = _Pages(desk)
-    return Starlette(
-        routes=[
+def labelling_app(desk: Desk, sitting: Sitting) -> Starlette:
+    pages = _Pages(desk, sitting)
+    return sitting.app(
+        [
             Route("/", pages.overview),
             Route("/labels/{operation}", pages.resume),
             Route("/labels/{operation}/{number:int}", pages.sample),
@@ -42,19 +46,20 @@ def labelling_app(desk: Desk) -> Starlette:
 @dataclass(frozen=True)
 class _Pages:
     desk: Desk
+    sitting: Sitting
 
     async def overview(self, request: Request) -> Response:
-        return self._page("overview.html.j2", None)
+        return self._page(request, "overview.html.j2", None)
 
     async def resume(self, request: Request) -> Response:
         task = self._task(request)
-        return self._agreement(task) if task.labels.is_finished() else _to_next(task, 0)
+        return self._agreement(request, task) if task.labels.is_finished() else _to_next(task, 0)
 
     async def sample(self, request: Request) -> Response:
         task, number = self._task(request), request.path_params["number"]
         if task.labels.is_finished() or not 1 <= number <= len(task.labels.samples):
             return _to_next(task, 0)
-        return self._blind(task, number)
+        return self._blind(request, task, number)
 
     async def save_label(self, request: Request) -> Response:
         task, form = self._task(request), await read_form(request)
@@ -63,27 +68,36 @@ class _Pages:
         if not (number := numbers.get(str(form.get("sample")))):
             raise FlashEvalError(_GONE)
         try:
-            labels.add_labels({labels.samples[number - 1].input_id: answer_of(typed, labels.rules)}, self.desk.reviewer)
+            answer = answer_of(typed, labels.rules)
+            labels.add_labels({labels.samples[number - 1].input_id: answer}, self.sitting.reviewer(request))
         except FlashEvalError as error:
-            return self._blind(task, number, typed, str(error))
-        (self.desk.outdated if labels.is_finished() else self.desk.begun).add(task.name)
+            return self._blind(request, task, number, typed, str(error))
+        self.sitting.outdate(task.name, is_urgent=labels.is_finished())
         return _to_next(task, number)
 
     async def save_note(self, request: Request) -> Response:
         task, form = self._task(request), await read_form(request)
-        if task.labels.add_note(str(form.get("note", "")), self.desk.reviewer):
-            self.desk.outdated.add(task.name)
+        if task.labels.add_note(str(form.get("note", "")), self.sitting.reviewer(request)):
+            self.sitting.outdate(task.name)
         return RedirectResponse(f"/labels/{task.name}#note", 303)
 
     async def tags(self, request: Request) -> Response:
         task = self._task(request)
         if not task.results:
             raise FlashEvalError(f"{task.name} has no results yet. Start with `flash-eval run`.")
+        find, start = request.query_params.get("find", ""), request.query_params.get("start", "")
+        first = int(start) if start.isdecimal() else 0
+        found = [case for case in task.taggable if _mentions(case, find) and not task.labels.gives_away(case.sample)]
         corrections = corrections_of(self.desk.contract, task.results)
         return self._page(
+            request,
             "tags.html.j2",
             task,
-            cases=[case for case in task.worst if not task.labels.gives_away(case.sample)],
+            cases=found[first : first + _PER_PAGE],
+            found=len(found),
+            find=find,
+            start=first,
+            per_page=_PER_PAGE,
             corrected={(each.challenger, each.input_id): each for each in corrections},
             token=_token,
         )
@@ -91,26 +105,30 @@ class _Pages:
     async def save_tags(self, request: Request) -> Response:
         task, form = self._task(request), await read_form(request)
         wanted = form.get("challenger"), form.get("sample")
-        case = next((each for each in task.worst if (each.score.model, _token(each.sample)) == wanted), None)
+        case = next((each for each in task.taggable if (each.score.model, _token(each.sample)) == wanted), None)
         if not (case and task.results) or task.labels.gives_away(case.sample):
             raise FlashEvalError(_GONE)
-        correct_tags(self.desk.contract, task.results, case, [*map(str, form.getlist("tag"))], self.desk.reviewer)
-        self.desk.outdated.add(task.name)
-        return RedirectResponse(f"/tags/{task.name}#{case.score.model}-{_token(case.sample)}", 303)
+        tags = [*map(str, form.getlist("tag"))]
+        correct_tags(self.desk.contract, task.results, case, tags, self.sitting.reviewer(request))
+        self.sitting.outdate(task.name, is_urgent=False)
+        return RedirectResponse(f"/tags/{task.name}?{request.url.query}#{case.score.model}-{_token(case.sample)}", 303)
 
-    def _blind(self, task: Task, number: int, typed: str = "", problem: str | None = None) -> Response:
+    def _blind(
+        self, request: Request, task: Task, number: int, typed: str = "", problem: str | None = None
+    ) -> Response:
         """The template gets the input alone, never the sample."""
         rules, samples, given = task.labels.rules, task.labels.samples, task.labels.labels()
         sample, scorer = samples[number - 1], task.labels.scorer
         if not problem and sample.input_id in given:
             typed = as_typed(given[sample.input_id].answer, rules)
         return self._page(
+            request,
             "sample.html.j2",
             task,
             422 if problem else 200,
             number=number,
             token=_token(sample),
-            text=sample.input_text,
+            turns=shown_turns(sample),
             articles=sample.articles,
             done=[each.input_id in given for each in samples],
             choices=scorer.choices,
@@ -120,18 +138,32 @@ class _Pages:
             problem=problem,
         )
 
-    def _agreement(self, task: Task) -> Response:
+    def _agreement(self, request: Request, task: Task) -> Response:
         validation = task.labels.validation()
         disagreements = [
             (sample, checked, task.labels.comparison(sample, checked.label))
             for sample, checked in zip(task.labels.samples, validation.checked, strict=True)
             if checked.flagged
         ]
-        return self._page("agreement.html.j2", task, validation=validation, disagreements=disagreements)
+        return self._page(request, "agreement.html.j2", task, validation=validation, disagreements=disagreements)
 
-    def _page(self, template: str, task: Task | None, status: int = 200, **values: object) -> Response:
-        waiting = next((each for each in self.desk.tasks.values() if not each.labels.is_finished()), None)
-        return page(template, status, desk=self.desk, task=task, waiting=waiting, standings=STANDINGS, **values)
+    def _page(
+        self, request: Request, template: str, task: Task | None, status: int = 200, **values: object
+    ) -> Response:
+        tasks = self.desk.tasks
+        return page(
+            template,
+            status,
+            reviewer=self.sitting.reviewer(request),
+            contract=self.desk.contract,
+            tasks=tasks,
+            task=task,
+            waiting=next((each for each in tasks.values() if not each.labels.is_finished()), None),
+            standings=STANDINGS,
+            shown_turns=shown_turns,
+            shown_answer=shown_answer,
+            **values,
+        )
 
     def _task(self, request: Request) -> Task:
         if task := self.desk.tasks.get(request.path_params["operation"]):
@@ -142,6 +174,11 @@ class _Pages:
 def _token(sample: Sample) -> str:
     """Names a sample in a form, so that a tab left open from another golden set cannot label the wrong one."""
     return short(fingerprint([sample.input_id, sample.input_text]))
+
+
+def _mentions(case: Case, find: str) -> bool:
+    text = " ".join([case.sample.input_id, *case.score.tags, case.sample.input_text]).casefold()
+    return all(word in text for word in find.casefold().split())
 
 
 def _to_next(task: Task, after: int) -> Response:

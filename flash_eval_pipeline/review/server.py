@@ -1,16 +1,14 @@
 """Serves a page to the person at this machine, and to no other machine or web site.
 
 Pages are plain forms on the `reporting.html` shell: a GET renders one, and a POST reads `await read_form(request)`,
-stores it and redirects (303). `POST /finish` is provided here, and ends `serve`.
+stores it and redirects (303). `POST /finish` is provided here, and sets `finished`.
 """
 
 import errno
-import signal
 import socket
 import threading
-import webbrowser
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from urllib.parse import parse_qsl
 
 import uvicorn
@@ -40,28 +38,6 @@ async def read_form(request: Request) -> FormData:
         if len(body := body + chunk) > _MAX_FORM_BYTES:
             raise FlashEvalError("That is too much text, and nothing was saved. Go back and shorten it.")
     return FormData([*parse_qsl(body.decode(errors="replace"), keep_blank_values=True)])
-
-
-def serve(
-    app: Starlette,
-    port: int,
-    open_browser: bool,
-    tell: Callable[[str], None],
-    meanwhile: Callable[[], None] = lambda: None,
-) -> None:
-    """Return once the person presses Finish or Ctrl-C. `meanwhile` is called on this thread every second."""
-    finished = threading.Event()
-    with serving(app, port, finished) as url:
-        earlier = signal.signal(signal.SIGTERM, lambda *_: finished.set())
-        try:
-            with suppress(KeyboardInterrupt):
-                tell(f"The page is at {url} and saves as you go. End with its Finish button, or Ctrl-C.")
-                if open_browser:
-                    threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
-                while not finished.wait(1):
-                    meanwhile()
-        finally:
-            signal.signal(signal.SIGTERM, earlier)
 
 
 @contextmanager

@@ -38,6 +38,7 @@ class Scorer:
     tags: ClassVar[tuple[str, ...]] = ()
     part: ClassVar[str | None] = None  # what a comparison's differences are named by, such as "field"
     holds_items: ClassVar[bool] = False  # its answers are lists of names
+    is_prose: ClassVar[bool] = False  # its answers are for people, so pages render their Markdown
     takes_tool_calls: ClassVar[bool] = False
     longest_answer: ClassVar[int] = MAX_ANSWER_CHARS
 

@@ -11,6 +11,8 @@ from flash_eval_pipeline.pairwise.tables import EVAL_COMPARISONS
 from flash_eval_pipeline.pairwise.views import as_json
 from flash_eval_pipeline.review.rating import rating_app
 from flash_eval_pipeline.review.server import serving
+from flash_eval_pipeline.review.sitting import Sitting
+from flash_eval_pipeline_tests.review.tools import press
 from flash_eval_pipeline_tests.support.browser import open_tab
 from flash_eval_pipeline_tests.support.experiments import DEAR_WINS, recorded_project, staged
 
@@ -116,7 +118,7 @@ def test_a_person_rates_pairs_in_the_browser(tmp_path):
     project = recorded_project(tmp_path, [DEAR_WINS] * 4)
     project.write("cheap.jsonl", project.read("cheap.jsonl").replace("Plain", "<img src=x onerror=alert(1)> Plain"))
     stages = staged(project)
-    with serving(rating_app(stages.ratings(), "ana", 3)) as url, open_tab(width=420, record=True) as tab:
+    with serving(rating_app(stages.ratings(), Sitting("ana"), 3)) as url, open_tab(width=420, record=True) as tab:
         page = tab.page
 
         def plain_side(place):
@@ -127,8 +129,7 @@ def test_a_person_rates_pairs_in_the_browser(tmp_path):
         assert "<img src=x" in page.inner_text("main") and not tab.overflows()
         page.get_by_role("button", name=f"{plain_side(1)} is better").click()
         plain_side(2)
-        with page.expect_navigation():
-            page.keyboard.press("t")
+        press(page, "t")
         page.get_by_role("link", name="Back").click()
         assert plain_side(2) and "Tie" in page.inner_text("[aria-pressed=true]")
         page.get_by_role("button", name=f"{plain_side(2)} is better").click()

@@ -47,11 +47,11 @@ def test_the_verdicts_come_first_with_their_figures(project):
     assert len(page.css("svg")) == 6
 
 
-def test_a_large_run_lists_the_worst_and_says_so(project, monkeypatch):
-    assert "lists only" not in parsed(project).body.text()
+def test_a_large_run_lists_the_failures_first_and_says_so(project, monkeypatch):
+    assert "listed of" not in parsed(project).css_first("main").text()
     monkeypatch.setattr(explorer, "_ROOM", 50)
     page = LexborHTMLParser(render_html(stored_records(project.contract.output_dir, None)))
-    assert "Of 120 answers, this lists only each challenger's worst 25" in page.body.text()
+    assert "50 listed of 120 answers" in page.body.text()
     outcomes = [text.split()[0] for text in texts(page, "[data-item] .row code + .badge")]
     assert outcomes == ["unusable", *["flagged"] * 14, "unanswered", *["passed"] * 34]
 

@@ -55,3 +55,20 @@ def test_values_of_any_size_can_be_drawn(values):
         charts.scatter_chart(points, Axis("x"), Axis("y")),
     ):
         assert all(0 <= float(dot.get("cx")) <= 480 for dot in fromstring(svg).iter("circle"))
+
+
+@pytest.mark.parametrize(
+    ("names", "telling"),
+    [
+        (["llama-3.1-8b-instruct-turbo", "llama-3.1-70b-instruct-turbo"], ["-8b-", "-70b-"]),
+        (["gemini-2.0-flash-thinking-exp-01-21", "gemini-2.0-flash-thinking-exp-12-19"], ["01-21", "12-19"]),
+        (["a-very-long-shared-start-of-names-1", "b-very-long-shared-start-of-names-1"], ["a-very", "b-very"]),
+        ([f"{a}-a-long-shared-stretch-of-name-{b}" for a in "xy" for b in "12"], ["x-", "x-", "y-", "y-"]),
+    ],
+)
+def test_long_names_keep_what_tells_them_apart(names, telling):
+    estimates = [Estimate(name, 0.1) for name in names]
+    labels = list(ticks(charts.estimates_chart(estimates, SHARE), "left"))
+    assert all(part in label for part, label in zip(telling, labels, strict=True))
+    points = fromstring(charts.scatter_chart(list(enumerate(estimates)), SHARE, SHARE))
+    assert set(labels) <= {text.text for text in points.iter("text")}

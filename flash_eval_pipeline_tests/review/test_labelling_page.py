@@ -3,16 +3,11 @@ import signal
 
 import pytest
 
-from flash_eval_pipeline_tests.review.tools import labels_of, review_command
+from flash_eval_pipeline_tests.review.tools import labels_of, press, review_command
 from flash_eval_pipeline_tests.support.awkward import awkward_project
 from flash_eval_pipeline_tests.support.browser import open_tab
 
 pytestmark = pytest.mark.slow
-
-
-def press(page, key):
-    with page.expect_navigation():
-        page.keyboard.press(key)
 
 
 def type_in(page, text):
@@ -22,7 +17,7 @@ def type_in(page, text):
 
 
 def story(page):
-    return int(re.match(r"Story (\d+)", page.inner_text("#input"))[1])
+    return int(re.match(r"Story (\d+)", page.inner_text(".input"))[1])
 
 
 def test_a_set_is_labelled_blind_from_the_keyboard_and_resumes(tmp_path):
@@ -36,14 +31,14 @@ def test_a_set_is_labelled_blind_from_the_keyboard_and_resumes(tmp_path):
             page.wait_for_selector("a:focus")
             press(page, "Enter")
             for text in texts[:4]:
-                assert page.text_content("#input") == text
+                assert page.text_content(".input") == text
                 type_in(page, f"ACME\nsecretentity{story(page):03}")
         # That process was killed outright.
         with review_command(project) as (process, url):
             page.goto(url)
             page.get_by_role("link", name="Continue").click()
             for number, text in enumerate(texts[4:9], 5):
-                assert (page.inner_text("h1"), page.text_content("#input")) == (f"Sample {number} of 10", text)
+                assert (page.inner_text("h1"), page.text_content(".input")) == (f"Sample {number} of 10", text)
                 type_in(page, f"Acme; secretentity{story(page):03}" if number < 9 else "Acme, <i>Other</i>")
             assert "This is the last one" in page.inner_text("main")
             assert sum("Story " in body for body in tab.received) == 11
@@ -84,7 +79,7 @@ def test_corrected_tags_reach_the_records_on_ctrl_c(tmp_path):
         card = tab.page.locator("article:has(form)").first
         card.get_by_label("missed_entity").uncheck()
         card.get_by_label("alias_mismatch").check()
-        card.get_by_role("button").click()
+        card.get_by_role("button", name="Save tags").click()
         tab.page.wait_for_selector("text=Corrected by Ada")
         process.send_signal(signal.SIGINT)  # before, while or after the records are written again
         assert process.wait(120) == 0

@@ -1,5 +1,6 @@
 import re
 import socket
+from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import httpx
@@ -7,6 +8,7 @@ import pytest
 
 from flash_eval_pipeline.review.labelling import labelling_app
 from flash_eval_pipeline.review.server import serving
+from flash_eval_pipeline.review.sitting import Sitting
 from flash_eval_pipeline_tests.review.tools import desk_of
 from flash_eval_pipeline_tests.support.awkward import awkward_project
 from flash_eval_pipeline_tests.support.project import label_project
@@ -18,8 +20,20 @@ def desk(tmp_path):
 
 
 @pytest.fixture
-def client(desk):
-    with serving(labelling_app(desk)) as url, httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
+def sitting():
+    return Sitting("Ada")
+
+
+@contextmanager
+def client_of(desk, sitting):
+    app = labelling_app(desk, sitting)
+    with serving(app) as url, httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
+        yield client
+
+
+@pytest.fixture
+def client(desk, sitting):
+    with client_of(desk, sitting) as client:
         yield client
 
 
@@ -54,7 +68,7 @@ def test_other_hosts_and_origins_can_neither_read_nor_write(client, desk, header
     assert client.post("/labels/sentiment", data=form, headers=own).headers["location"] == "/labels/sentiment/2"
 
 
-def test_bad_forms_store_nothing(client, desk):
+def test_bad_forms_store_nothing(client, desk, sitting):
     unreadable = client.post("/labels/sentiment", data=first_label(client, "upbeat"))
     assert (unreadable.status_code, "Write one of" in unreadable.text) == (422, True)
     assert client.post("/labels/sentiment", data={"sample": "stale", "label": "positive"}).status_code == 400
@@ -62,7 +76,7 @@ def test_bad_forms_store_nothing(client, desk):
     assert "label all of sentiment first" in client.post("/notes/sentiment", data={"note": "early"}).text
     assert "no results yet" in client.get("/tags/sentiment").text
     assert client.get("/labels/nothing").status_code == 404
-    assert (desk.tasks["sentiment"].labels.labels(), desk.outdated | desk.begun) == ({}, set())
+    assert (desk.tasks["sentiment"].labels.labels(), sitting.take_outdated()) == ({}, set())
 
 
 def test_a_busy_port_gives_a_message(tmp_path):
@@ -73,15 +87,23 @@ def test_a_busy_port_gives_a_message(tmp_path):
     assert f"Port {port} is in use" in outcome.stderr
 
 
-def test_the_worst_ten_leave_out_samples_that_are_still_to_be_labelled(tmp_path):
+def test_the_tags_page_leaves_out_samples_that_are_still_to_be_labelled(tmp_path):
     project = awkward_project(tmp_path, samples=14)
     project.cli("run")
     desk = desk_of(project)
     task = desk.tasks["entities"]
-    worst, blind = ({s.input_id[1:] for s in group} for group in ([c.sample for c in task.worst], task.labels.samples))
+    worst, blind = (
+        {s.input_id[1:] for s in group} for group in ([c.sample for c in task.taggable], task.labels.samples)
+    )
     assert worst & blind
     assert worst - blind
-    with serving(labelling_app(desk)) as url, httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
-        assert set(re.findall(r"secretentity(\d+)", client.get("/tags/entities").text)) == worst - blind
+    with client_of(desk, Sitting("Ada")) as client:
+
+        def shown():
+            return set(
+                re.findall(r"secretentity(\d+)", "".join(client.get(f"/tags/entities?start={n}").text for n in (0, 10)))
+            )
+
+        assert shown() == worst - blind
         task.labels.add_labels({sample.input_id: "[]" for sample in task.labels.samples}, "Ada")
-        assert set(re.findall(r"secretentity(\d+)", client.get("/tags/entities").text)) == worst
+        assert shown() == worst

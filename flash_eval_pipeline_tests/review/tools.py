@@ -5,11 +5,13 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
-from flash_eval_pipeline.review.desk import open_desk
+from flash_eval_pipeline.review.desk import Desk
+
+REVIEW = [sys.executable, "-c", "from flash_eval_pipeline.cli import app; app()", "review", "--no-browser"]
 
 
-def desk_of(project, reviewer="Ada"):
-    return open_desk(project.contract, list(project.contract.operations), reviewer, None)
+def desk_of(project):
+    return Desk(project.contract, list(project.contract.operations))
 
 
 def labels_of(project, operation="sentiment"):
@@ -20,6 +22,13 @@ def label_all(labels, disagree=0):
     """For `label_project`, whose stored answers are all positive."""
     answers = {s.input_id: "negative" if n < disagree else "positive" for n, s in enumerate(labels.samples)}
     labels.add_labels(answers, "Ada")
+
+
+def press(page, key):
+    """Once the page takes choices again, and until the next one has loaded."""
+    page.wait_for_selector("button:disabled", state="detached")
+    with page.expect_navigation():
+        page.keyboard.press(key)
 
 
 def read_csv(path):
@@ -35,10 +44,10 @@ def write_csv(path, rows, **dialect):
 
 
 @contextmanager
-def review_command(project):
+def review_command(project, *options):
     """The real command in its own process, and the address that it prints."""
     process = subprocess.Popen(
-        [sys.executable, "-c", "from flash_eval_pipeline.cli import app; app()", "review", "--no-browser", "--by=Ada"],
+        [*REVIEW, *(options or ["--by=Ada"])],
         cwd=project.folder,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

@@ -1,5 +1,5 @@
 import shutil
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
@@ -36,28 +36,34 @@ class Tab:
 
 
 @contextmanager
-def open_tab(width=1280, height=900, record=False, **options):
-    """A tab of the Chromium on PATH. A console error, a dialog or a request off this machine fails the test.
+def chromium():
+    """The one on PATH."""
+    program = shutil.which("chromium")
+    need(program, "chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=_QUIET) as browser:
+        yield browser
+
+
+@contextmanager
+def open_tab(browser=None, width=1280, height=900, record=False, **options):
+    """A tab of `browser`, or of a new one. A console error, a dialog or a request off this machine fails the test.
 
     A test that provokes an error response takes it out of `tab.faults`. With `record`, `tab.received` is filled.
     """
-    chromium = shutil.which("chromium")
-    need(chromium, "chromium on PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=_QUIET)
-        try:
-            page = browser.new_page(viewport={"width": width, "height": height}, **options)
-            page.set_default_timeout(60_000)
-            tab = Tab(page)
-            page.route("**/*", lambda route: tab._route(route))
-            page.on("console", lambda message: message.type == "error" and tab.faults.append(message.text))
-            page.on("pageerror", lambda error: tab.faults.append(str(error)))
-            page.on("dialog", lambda dialog: (tab.faults.append(f"dialog {dialog.message}"), dialog.dismiss()))
-            if record:
-                page.on("response", lambda response: tab._note(response))
-            yield tab
-            assert tab.faults == []
-        finally:
-            browser.close()
+    with (
+        nullcontext(browser) if browser else chromium() as running,
+        running.new_context(viewport={"width": width, "height": height}, **options) as context,
+    ):
+        page = context.new_page()
+        page.set_default_timeout(60_000)
+        tab = Tab(page)
+        page.route("**/*", lambda route: tab._route(route))
+        page.on("console", lambda message: message.type == "error" and tab.faults.append(message.text))
+        page.on("pageerror", lambda error: tab.faults.append(str(error)))
+        page.on("dialog", lambda dialog: (tab.faults.append(f"dialog {dialog.message}"), dialog.dismiss()))
+        if record:
+            page.on("response", lambda response: tab._note(response))
+        yield tab
+        assert tab.faults == []

@@ -66,14 +66,18 @@ def correct_tags(contract: Contract, results: Results, case: Case, tags: list[st
 
 
 def corrections_of(contract: Contract, results: Results) -> list[Correction]:
-    """The latest for each of the worst samples, where it differs from the rule's tags."""
-    latest = {(c.operation, c.challenger, c.input_id, c.answer_hash): c for c in _corrections(contract).read()}
-    operation = results.partition.operation
+    """The latest for each answer, where it differs from the rule's tags. Their order is part of a record's hash."""
+    ours = (each for each in _corrections(contract).read() if each.operation == results.partition.operation)
+    latest = {(each.challenger, each.input_id, each.answer_hash): each for each in ours}
+    ids = {input_id for _, input_id, _ in latest}
     return [
         correction
         for challenger in (results.rules.challengers if latest else [])
-        for case in results.worst(challenger)
-        if (correction := latest.get((operation, challenger, case.sample.input_id, _answer_hash(case))))
+        for case in sorted(
+            (each for each in results.cases(challenger) if each.sample.input_id in ids),
+            key=lambda each: (each.score.score or 0, each.sample.input_id),
+        )
+        if (correction := latest.get((challenger, case.sample.input_id, _answer_hash(case))))
         and correction.tags != case.score.tags
     ]
 

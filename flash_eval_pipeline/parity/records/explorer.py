@@ -1,21 +1,22 @@
-"""The answers that the report lists: all of them where they fit, else each challenger's worst."""
+"""The answers that the report lists: all of them where they fit, else the failures first, and some of every kind."""
 
-import heapq
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from flash_eval_pipeline.parity.people.signoff import Correction
 from flash_eval_pipeline.parity.records.details import DecisionRecord
-from flash_eval_pipeline.parity.results import Case
+from flash_eval_pipeline.parity.results import Case, Results
 
-_ROOM = 900  # answers in one report, shared among its operations and challengers
-_LEAST_EACH = 25
+Facts = dict[str, list[str]]  # what the page filters by: a filter's name to an answer's values
+
+_ROOM = 900  # answers in one report
+_LEAST_EACH = 3  # of each kind, before the rest of the room goes to failures
 
 
 @dataclass(frozen=True)
 class Listed:
-    operation: str
-    baseline: str
+    results: Results
     case: Case
     correction: Correction | None
 
@@ -29,40 +30,60 @@ class Listed:
         return (self.correction or self.case.score).tags
 
     @property
-    def facts(self) -> dict[str, str | list[str]]:
-        """What the page filters by. An unusable answer is flagged too."""
-        outcomes = [self.outcome, *["flagged"] * (self.outcome == "unusable")]
-        return {"operation": self.operation, "model": self.case.score.model, "outcome": outcomes, "tag": self.tags}
+    def kind(self) -> tuple[str, ...]:
+        return self.results.partition.operation, self.case.score.model, self.outcome, *self.tags
+
+    @property
+    def facts(self) -> Facts:
+        return _facts(self.kind)
 
 
 @dataclass(frozen=True)
 class Explorer:
     listed: list[Listed]  # worst first
-    most_each: int
-    answers: int  # listed or not
+    unlisted: list[tuple[Facts, int]]  # how many more there are of each kind
+
+    @property
+    def answers(self) -> int:
+        return len(self.listed) + sum(amount for _, amount in self.unlisted)
 
     def options(self, name: str) -> list[str]:
-        values = (each.facts[name] for each in self.listed)
-        return sorted({one for value in values for one in ([value] if isinstance(value, str) else value)})
+        kinds = [*(each.facts for each in self.listed), *(facts for facts, _ in self.unlisted)]
+        return sorted({value for facts in kinds for value in facts[name]})
 
 
 def explore(records: Sequence[DecisionRecord]) -> Explorer:
-    findings = [finding for record in records for finding in record.results.findings]
-    most, ranked = max(_ROOM // len(findings), _LEAST_EACH), []
+    by_kind: dict[tuple[str, ...], list[Listed]] = defaultdict(list)
     for record in records:
-        results = record.results
         corrected = {(each.challenger, each.input_id): each for each in record.details.corrections}
-        for key in results.rules.challengers:
-            for rank, case in enumerate(heapq.nsmallest(most, results.cases(key), key=_worst_first)):
-                fix = corrected.get((key, case.sample.input_id))
-                listed = Listed(results.partition.operation, results.rules.baseline, case, fix)
-                ranked.append((_worst_first(case)[0], rank, listed))
-    ranked.sort(key=lambda each: each[:2])  # equal scores take turns among operations and challengers
-    return Explorer([each[2] for each in ranked], most, sum(finding.tally.samples for finding in findings))
+        for key in record.results.rules.challengers:
+            for case in sorted(
+                record.results.cases(key), key=lambda each: (each.score.score or 0, each.score.input_id)
+            ):
+                answer = Listed(record.results, case, corrected.get((key, case.sample.input_id)))
+                by_kind[answer.kind].append(answer)
+    ranked = sorted(((rank, each) for kind in by_kind.values() for rank, each in enumerate(kind)), key=_claim_to_room)
+    unlisted = Counter(each.kind for _, each in ranked[_ROOM:])
+    return Explorer(
+        [each for _, each in sorted(ranked[:_ROOM], key=_worst_first)],
+        [(_facts(kind), amount) for kind, amount in unlisted.items()],
+    )
 
 
-def _worst_first(case: Case) -> tuple[tuple[int, float], str, bool, str]:
-    """Flagged answers, then unanswered calls, then the rest."""
-    score = case.score
-    group = {True: 0, None: 1, False: 2}[score.flagged]
-    return (group, score.score or 0), score.outcome, not score.tags, score.input_id
+def _facts(kind: tuple[str, ...]) -> Facts:
+    """An unusable answer is flagged too."""
+    operation, model, outcome, *tags = kind
+    outcomes = [outcome, *["flagged"] * (outcome == "unusable")]
+    return {"operation": [operation], "model": [model], "outcome": outcomes, "tag": tags}
+
+
+def _claim_to_room(ranked: tuple[int, Listed]) -> tuple[bool, bool, int]:
+    """The kinds take turns, each with its worst. Past their first few, those that passed wait for all others."""
+    rank, answer = ranked
+    return answer.correction is None, answer.outcome == "passed" and rank >= _LEAST_EACH, rank
+
+
+def _worst_first(ranked: tuple[int, Listed]) -> tuple[int, float, int]:
+    """Flagged answers, then unanswered calls, then the rest. Among equal scores the kinds take turns."""
+    rank, score = ranked[0], ranked[1].case.score
+    return {True: 0, None: 1, False: 2}[score.flagged], score.score or 0, rank

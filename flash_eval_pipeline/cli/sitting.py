@@ -1,0 +1,67 @@
+"""Keeps a review page open, and the results in step with what is done on it."""
+
+import os
+import signal
+import sys
+import threading
+import webbrowser
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from starlette.applications import Starlette
+
+from flash_eval_pipeline.cli.shell import tell
+from flash_eval_pipeline.core.errors import FlashEvalError, RunStopped
+from flash_eval_pipeline.review.server import serving
+from flash_eval_pipeline.review.sitting import Sitting
+
+
+def open_page(
+    app: Starlette, sitting: Sitting, port: int, open_browser: bool, refresh: Callable[[set[str]], object]
+) -> None:
+    """Return once the person presses Finish or Ctrl-C, or closes the terminal. `refresh` gets what is out of date."""
+    finished, owed = threading.Event(), set[str]()
+    with _ended_by_signals(finished):
+        with serving(app, port, finished) as url, suppress(KeyboardInterrupt, RunStopped):
+            tell(f"The page is at {url} and saves as you go. End with its Finish button, or Ctrl-C.")
+            if open_browser:
+                threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+            while not finished.wait(1):
+                if due := sitting.take_outdated(only_due=True):
+                    owed |= due  # until it is written, so that the end tries again
+                    owed -= due if _kept_up(refresh, due) else set()
+        if owed := owed | sitting.take_outdated():
+            refresh(owed)
+
+
+def _kept_up(refresh: Callable[[set[str]], object], due: set[str]) -> bool:
+    try:
+        refresh(due)
+    except RunStopped:
+        raise
+    except FlashEvalError as error:
+        tell(f"Warning: your work is saved, but the results were not written again. {error}")
+        return False
+    return True
+
+
+@contextmanager
+def _ended_by_signals(finished: threading.Event) -> Iterator[None]:
+    def hang_up(*_: object) -> None:
+        """Writing to a terminal that has closed would fail, and stop the last refresh."""
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(nowhere, stream.fileno())
+        finished.set()
+
+    handlers = {"SIGTERM": lambda *_: finished.set(), "SIGHUP": hang_up}
+    known = {each: handlers[each.name] for each in signal.Signals if each.name in handlers}
+    # Under `nohup` a hang-up is ignored, and must stay so.
+    earlier = {
+        each: signal.signal(each, end) for each, end in known.items() if signal.getsignal(each) != signal.SIG_IGN
+    }
+    try:
+        yield
+    finally:
+        for each, handler in earlier.items():
+            signal.signal(each, handler)

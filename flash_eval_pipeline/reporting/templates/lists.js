@@ -1,0 +1,58 @@
+// Long texts. A [data-fold] that its stylesheet cuts short gets a button that shows the whole.
+// With data-fold="end" the end stays in view, where a conversation has its question.
+const folds = new ResizeObserver((entries) => {
+  for (const { target } of entries) {
+    if (target.scrollHeight <= target.clientHeight + 4 || target.classList.contains("folded")) continue;
+    const button = Object.assign(document.createElement("button"), { type: "button", className: "unfold", textContent: "Show all" });
+    button.addEventListener("click", () => {
+      button.textContent = target.classList.toggle("unfolded") ? "Show less" : "Show all";
+    });
+    target.classList.add("folded");
+    target[target.dataset.fold === "end" ? "before" : "after"](button);
+  }
+});
+for (const node of document.querySelectorAll("[data-fold]")) {
+  folds.observe(node);
+  node.addEventListener("toggle", () => (folds.unobserve(node), folds.observe(node)), true);
+}
+
+// A filterable list. Inside [data-list], each [data-item] holds JSON: a filter's name to its value or values.
+// data-list itself may hold [facts, how many] for the items that the page has no room for.
+// Controls: select[data-filter=NAME], input[data-search], [data-count] and button[data-more].
+for (const list of document.querySelectorAll("[data-list]")) {
+  const PAGE = 20;
+  const items = [...list.querySelectorAll("[data-item]")].map((node) => ({ node, facts: JSON.parse(node.dataset.item) }));
+  const unlisted = JSON.parse(list.dataset.list || "[]");
+  const filters = [...list.querySelectorAll("[data-filter]")];
+  const [search, count, more] = ["search", "count", "more"].map((name) => list.querySelector(`[data-${name}]`));
+  let most = PAGE;
+
+  const plain = (text) => text.normalize("NFKC").toLowerCase().replace(/\s+/g, " ").trim();
+  const textOf = (item) => (item.text ??= plain([...item.node.querySelectorAll("[data-words]")].map((node) => node.textContent).join(" ")));
+  const fits = (facts) => filters.every(({ value, dataset }) => !value || [facts[dataset.filter]].flat().includes(value));
+
+  // The items that hold the phrase or, if none does, all of its words.
+  const searched = (among, phrase) => {
+    const found = among.filter((item) => textOf(item).includes(phrase));
+    return found.length ? found : among.filter((item) => phrase.split(" ").every((word) => textOf(item).includes(word)));
+  };
+
+  const show = (howMany) => {
+    most = howMany;
+    const phrase = plain(search.value);
+    const listed = items.filter((item) => fits(item.facts));
+    const found = phrase ? searched(listed, phrase) : listed;
+    const shown = new Set(found.slice(0, most));
+    for (const item of items) item.node.hidden = !shown.has(item);
+    const all = unlisted.reduce((sum, [facts, amount]) => sum + fits(facts) * amount, listed.length);
+    const part = all > listed.length ? ` (${listed.length} listed of ${all.toLocaleString("en")})` : "";
+    count.textContent = (found.length ? `Showing ${shown.size} of ${found.length}` : "Nothing matches") + part;
+    more.hidden = found.length <= most;
+  };
+
+  list.addEventListener("input", () => show(PAGE));
+  more.addEventListener("click", () => show(most + 5 * PAGE));
+  // After Back or a reload, the browser refills the controls once the page has loaded, and sends no event for it.
+  addEventListener("pageshow", () => setTimeout(() => show(most)));
+  show(PAGE);
+}
