@@ -34,6 +34,9 @@ def drift_of(after: Results) -> Drift | None:
     inputs_of(previous, DECISION_RECORDS)  # refuses a run whose stages were left at odds
     before = Results(previous)
     changes = compare_runs(before.findings, after.findings, before.scores, after.scores)
+    for key in after.rules.challengers:
+        found = _flag_change(_worse(before, key), _worse(after, key), "ruled worse")
+        changes += [f"{key}: {change}." for change in found]
     if changes and differences(partition.operation, before.rules, after.rules):
         changes.append("The rules were amended between the two runs.")
     return Drift(previous.run_date, changes)
@@ -75,12 +78,18 @@ def _flags(scores: Sequence[Score], model: str) -> dict[str, bool]:
     return {s.input_id: s.flagged for s in scores if s.model == model and s.repeat == 0 and s.flagged is not None}
 
 
-def _flag_change(before: dict[str, bool], after: dict[str, bool]) -> Iterator[str]:
+def _worse(results: Results, model: str) -> dict[str, bool]:
+    """Free text is flagged on every date, so only its rulings can show a change."""
+    rows = results.rulings.rows if results.rulings else []
+    return {row.input_id: row.ruling == "worse" for row in rows if row.model == model and row.counted and row.ruling}
+
+
+def _flag_change(before: dict[str, bool], after: dict[str, bool], what: str = "flagged") -> Iterator[str]:
     paired = before.keys() & after.keys()
     worse = sum(after[name] and not before[name] for name in paired)
     better = sum(before[name] and not after[name] for name in paired)
     if (p_value := mcnemar_exact(worse, better)) < _SIGNIFICANCE:
-        yield f"of {len(paired):,} samples, {worse:,} are newly flagged and {better:,} no longer (p = {p_value:.2g})"
+        yield f"of {len(paired):,} samples, {worse:,} are newly {what} and {better:,} no longer (p = {p_value:.2g})"
 
 
 def _moves(before: Side, after: Side) -> Iterator[str]:

@@ -11,6 +11,18 @@ models:
         data_tests:
           - accepted_values: {name: decision_is_known, arguments: {values: [SWAP, STAY, CONDITIONAL]}}
 
+  - name: net_regression
+    description: One row per run date, operation and challenger that a referee ruled on, with its counts and gate.
+    data_tests:
+      - grain: {name: net_regression_grain, arguments: {columns: [run_date, operation, challenger]}}
+    columns:
+      - name: decides
+        description: The standard is no_worse, so this gate stands in place of the flagged share's.
+      - name: net_regression
+        description: (worse - better) / samples, or the corrected figure where people checked the judge.
+      - name: gate
+        description: pass, fail, unsure (too few samples to tell) or open (missing rulings could turn it).
+
   - name: cost_latency
     description: One row per run date, operation and model, the baseline included, with its cost and latency.
     data_tests:

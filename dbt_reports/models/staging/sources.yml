@@ -1,11 +1,12 @@
 sources:
   - name: parity
-    description: The five parity assets, loaded from Parquet just before dbt runs.
+    description: The parity assets, loaded from Parquet just before dbt runs.
     schema: main
     tables:
       - name: golden_set
       - name: model_outputs
       - name: sample_scores
+      - name: rulings
       - name: operation_gates
       - name: decision_records
       - name: paid_calls

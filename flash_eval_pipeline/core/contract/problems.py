@@ -17,7 +17,7 @@ from flash_eval_pipeline.core.errors import suggest
 _SHOWN = 5
 _SECRET = re.compile(r"(api.?)?(key|token|secret|password)|.*_key|uri|connection.?string|headers", re.IGNORECASE)
 _USUAL_COLUMNS = {field.default: name for name, field in FieldMap.model_fields.items()}
-_SHARES = {"threshold", "max_flagged_share", "min_savings", "max_latency_increase"}
+_SHARES = {"threshold", "max_flagged_share", "max_net_regression", "min_savings", "max_latency_increase"}
 _WANTED = {
     "int": "a whole number, such as 100",
     "float": "a plain number, such as 0.25",

@@ -15,7 +15,7 @@ from flash_eval_pipeline.reporting import charts, formats
 from flash_eval_pipeline.reporting.charts import Axis, Estimate, Reference
 from flash_eval_pipeline.reporting.plot import Tone
 
-_GATE_TONES: dict[str, Tone] = {"pass": "good", "fail": "bad", "open": "warn"}
+_GATE_TONES: dict[str, Tone] = {"pass": "good", "fail": "bad", "open": "warn", "unsure": "warn"}
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,18 @@ class Figures:
     def sides(self) -> list[Side]:
         """The challengers, then the baseline."""
         return [*(each.challenger for each in self.results.findings), self.results.findings[0].baseline]
+
+    @property
+    def is_no_worse(self) -> bool:
+        return self.results.rules.gates.standard == "no_worse"
+
+    @property
+    def measure(self) -> str:
+        return "Net regression" if self.is_no_worse else "Flagged share"
+
+    @property
+    def why_unknown(self) -> str:
+        return "Unknown: the rulings are not all in." if self.is_no_worse else "Unknown: no call was answered."
 
     def flagged(self) -> Markup | None:
         return charts.estimates_chart(self._shares, self._share_axis, [self._gate])
@@ -44,7 +56,8 @@ class Figures:
 
     def flagged_trend(self) -> Markup | None:
         lines = self._lines(
-            lambda each: each.tally.flagged_share, lambda each: each.noise.rerun.flagged_share if each.noise else None
+            lambda each: self._share("", each.tally).value,
+            lambda each: self._share("", each.noise.rerun).value if each.noise else None,
         )
         return charts.trend_chart(lines, self._share_axis, [self._gate], self.results.rules.baseline)
 
@@ -57,19 +70,28 @@ class Figures:
         findings = self.results.findings
         floor = findings[0].noise
         return [
-            *(_share(each.challenger.key, each.tally, _GATE_TONES[each.tally.share_gate]) for each in findings),
-            _share("noise floor", floor.rerun, "muted") if floor else Estimate("noise floor", None),
+            *(self._share(each.challenger.key, each.tally) for each in findings),
+            self._share("noise floor", floor.rerun, "muted") if floor else Estimate("noise floor", None),
         ]
 
     @property
     def _gate(self) -> Reference:
-        most = self.results.rules.gates.max_flagged_share
+        gates = self.results.rules.gates
+        most = gates.max_net_regression or 0 if self.is_no_worse else gates.max_flagged_share
         return Reference(f"gate {formats.limit(most)}", most)
 
     @property
     def _share_axis(self) -> Axis:
         gate = self._gate.value
-        return Axis("Flagged share", lambda share: formats.percent_against(share, gate).replace(".0%", "%"))
+        return Axis(self.measure, lambda share: formats.percent_against(share, gate).replace(".0%", "%"))
+
+    def _share(self, name: str, tally: Tally, tone: Tone | None = None) -> Estimate:
+        if not self.is_no_worse:
+            return Estimate(name, tally.flagged_share, tally.flagged_interval, tone or _GATE_TONES[tally.share_gate])
+        net = tally.no_worse
+        if net is None or net.estimate is None:
+            return Estimate(name, None)
+        return Estimate(name, net.estimate, net.interval, tone or _GATE_TONES[net.gate])
 
     def _latencies(self, side: Side) -> list[float]:
         """The times from which the record's p50 and p95 were taken."""
@@ -88,10 +110,6 @@ class Figures:
                     if value is not None:
                         lines.setdefault(name, {})[day] = value
         return lines
-
-
-def _share(name: str, tally: Tally, tone: Tone) -> Estimate:
-    return Estimate(name, tally.flagged_share, tally.flagged_interval, tone)
 
 
 def _trusted_p95(side: Side) -> float | None:

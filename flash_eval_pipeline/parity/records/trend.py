@@ -50,7 +50,12 @@ def trend_of(results: Results, stored: Sequence[date]) -> Trend:
 
 
 def _signature(meta: Mapping[str, Any], challenger: str) -> list[Any]:
-    """What must be equal for two flagged shares to measure the same thing."""
+    """What must be equal for two figures to measure the same thing."""
     rules = meta["rules"]
     requests = [rules["models"].get(key, {}) | {"price": None} for key in (rules["baseline"], challenger)]
-    return [rules["scoring"], rules["baseline"], requests]
+    return [
+        rules["scoring"],
+        rules["baseline"],
+        requests,
+        rules.get("referee") if "standard" in rules["gates"] else None,
+    ]

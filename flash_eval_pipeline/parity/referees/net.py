@@ -44,7 +44,7 @@ class NetRegression(Record):
     unknown: int
     margin: float
     gate: NetGate
-    estimate: float | None = None
+    estimate: float | None = None  # None while the gate is open
     interval: Interval | None = None  # wide enough for the unknown samples to be all better, or all worse
     samples_needed: int | None = None
     growth_needed: float | None = None  # how many times as many rulings by people that would take
@@ -72,7 +72,7 @@ def net_regression(kinds: Mapping[Kind, int], margin: float, corrected: bool = F
         **counts,
         unknown=figures.unknown,
         gate=gate,
-        estimate=float(Fraction(figures.worse - figures.better) / samples),
+        estimate=None if gate == "open" else float(Fraction(figures.worse - figures.better) / samples),
         interval=(figures.interval(all_worse=False)[0], figures.interval(all_worse=True)[1]),
         samples_needed=growth and ceil(samples * figures.sample_growth(growth)),
         growth_needed=growth and float(growth),

@@ -42,6 +42,15 @@ class Tally(Record):
         return self.net if self.net and self.net.decides else None
 
     @property
+    def gate_value(self) -> float | None:
+        """The figure that the standard goes by."""
+        return self.no_worse.estimate if self.no_worse else self.flagged_share
+
+    @property
+    def gate_interval(self) -> Interval | None:
+        return self.no_worse.interval if self.no_worse else self.flagged_interval
+
+    @property
     def answered(self) -> int:
         return self.samples - self.unanswered
 
