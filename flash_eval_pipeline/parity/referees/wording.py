@@ -32,9 +32,9 @@ def figures(net: NetRegression) -> list[str]:
         )
     low, high = net.interval
     stands = {
-        "pass": "surely within",
-        "fail": "over" if net.estimate > net.margin else "surely above zero, and perhaps over",
-    }.get(net.gate, "it may or may not be within")
+        "pass": "all of it is within",
+        "fail": "the estimate is over" if net.estimate > net.margin else "all of it is above zero, and it reaches over",
+    }.get(net.gate, "it reaches over")
     found.append(
         f"Net regression (worse less better) is {percent_against(net.estimate, net.margin)}, with a 95% interval of "
         f"{percent(low)} to {percent_against(high, net.margin)}: {stands} the "
