@@ -21,11 +21,13 @@ class EntityScorer(ListScorer):
     needs_json = True
 
     def compare(self, baseline: Reading, answer: Reading) -> Comparison:
-        expected, given = distinct(baseline.items, self._canonical), distinct(answer.items, self._canonical)
+        expected = distinct(baseline.items, self._canonical)
+        given = expected if answer.items == baseline.items else distinct(answer.items, self._canonical)
         pairs = {name: name for name in expected if name in given}
         missed = {name: spelling for name, spelling in expected.items() if name not in pairs}
         extra = {name: spelling for name, spelling in given.items() if name not in pairs}
-        return compare_lists(expected, given, pairs, _tags(missed, extra, self.conventions.normalise))
+        tags = _tags(missed, extra, self.conventions.normalise) if missed or extra else set()
+        return compare_lists(expected, given, pairs, tags)
 
     def remedy(self, reason: str) -> str:
         plain = "If production reads lists that are not JSON, set `plain_lists: true` on the operation."

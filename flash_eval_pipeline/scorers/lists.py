@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, ClassVar
 
 from flash_eval_pipeline.core.errors import Unreadable
@@ -12,6 +13,7 @@ from flash_eval_pipeline.core.text import storable
 from flash_eval_pipeline.scorers.readers import Reading, under_another_key
 from flash_eval_pipeline.scorers.readers.finding_json import FENCE, NOT_JSON, at_path, folded, json_in_prose, paths_in
 from flash_eval_pipeline.scorers.readers.version_1 import DECORATION
+from flash_eval_pipeline.scorers.rules import ScoringRules
 from flash_eval_pipeline.scorers.scorer import Scorer
 
 NONE = "none"
@@ -28,11 +30,30 @@ _NOTHING_FOUND = re.compile(
 _SIGN_OFF = re.compile(r"let me know|i hope|hope this|would you like|note:", re.IGNORECASE)
 _TYPED_BULLET = re.compile(r"^(?:[-*•]|\d{1,2}[.)])\s+")
 _UNCLEAR = {"", "na", "n/a", "#n/a", "nan", "null", "tbd", "todo", "skip", "nothing"}
+_KEPT_READINGS, _LONGEST_KEPT = 2**17, 500
+
+
+@lru_cache(maxsize=1)
+def _readings_under(rules: str) -> dict[str, Reading]:
+    """A run meets each stored answer three times, and an answer that agrees is often the very same text."""
+    return {}
 
 
 class ListScorer(Scorer):
     holds_items = True
     needs_json: ClassVar[bool] = False  # unless the operation sets `plain_lists`
+
+    def __init__(self, rules: ScoringRules) -> None:
+        super().__init__(rules)
+        self._readings = _readings_under(rules.model_dump_json())
+
+    def read_stored(self, text: str, request: Request | None = None) -> Reading:
+        """A list's reading is immutable, and depends on the text and the rules alone."""
+        if (reading := self._readings.get(text)) is None:
+            reading = super().read_stored(text, request)
+            if len(self._readings) < _KEPT_READINGS and len(text) <= _LONGEST_KEPT:
+                self._readings[text] = reading
+        return reading
 
     def read(self, text: str, value: Any, request: Request | None) -> Reading:
         if value is not NOT_JSON and not isinstance(value, str):
