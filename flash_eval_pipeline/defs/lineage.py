@@ -30,6 +30,8 @@ FEEDS = {
     "golden_set": ["source_query"],
     "model_outputs": ["prompts"],
     "sample_scores": ["alias_table", "rules"],
+    "cascade_policies": ["prompts", "rules"],
+    "cascade_routes": [],
     "rulings": ["rules", *_PEOPLE_RULINGS],
     "operation_gates": ["rules"],
     "decision_records": list(_INPUTS),

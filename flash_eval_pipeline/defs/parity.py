@@ -15,6 +15,7 @@ from flash_eval_pipeline.defs.metadata import described, rounded, stored_metadat
 from flash_eval_pipeline.defs.parity_project import CallsConfig, ParityParam, parity_resource
 from flash_eval_pipeline.defs.partitions import parity_partitions
 from flash_eval_pipeline.defs.resources import CALLS_POOL, is_in_run
+from flash_eval_pipeline.parity.cascades.tables import CASCADE_POLICIES, CASCADE_ROUTES
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET
 from flash_eval_pipeline.parity.referees.tables import RULINGS
 from flash_eval_pipeline.parity.stages import Stages
@@ -31,6 +32,8 @@ from flash_eval_pipeline.workflows.unanswered import require_answers
 
 PARITY_JOB = "parity"
 
+_NO_CASCADE = dg.MaterializeResult[None](metadata={"cascades": "none"}, data_version=dg.DataVersion("none"))
+
 
 class RecordConfig(dg.Config):
     """A command that writes several records has the run's reports refreshed by the last one only."""
@@ -42,8 +45,10 @@ def parity_definitions(contract: Contract, prepared: Sequence[Stages] = ()) -> d
     partitions = parity_partitions(contract)
 
     follows = {later.name: [earlier.name] for earlier, later in pairwise(STAGES)}
-    follows[RULINGS.name] = [SAMPLE_SCORES.name]
-    follows[OPERATION_GATES.name] += [RULINGS.name] * contract.has_referee
+    has_cascade = any(map(contract.cascades_of, contract.operations))
+    follows |= {CASCADE_POLICIES.name: [SAMPLE_SCORES.name], CASCADE_ROUTES.name: [CASCADE_POLICIES.name]}
+    follows[RULINGS.name] = [SAMPLE_SCORES.name, *[CASCADE_ROUTES.name] * has_cascade]
+    follows[OPERATION_GATES.name] += [CASCADE_ROUTES.name] * has_cascade + [RULINGS.name] * contract.has_referee
 
     def stage(table: Table[Any], pool: str | None = None) -> Callable[[Callable[..., Any]], dg.AssetsDefinition]:
         as_asset: Callable[[Callable[..., Any]], dg.AssetsDefinition] = dg.asset(
@@ -76,6 +81,20 @@ def parity_definitions(contract: Contract, prepared: Sequence[Stages] = ()) -> d
         with parity.opened(context) as stages:
             stored = stages.sample_scores()
             yield from _result(stages, SAMPLE_SCORES, shown.of_sample_scores(stored), checks.check_scores(stored.rows))
+
+    @stage(CASCADE_POLICIES)
+    def cascade_policies(
+        context: dg.AssetExecutionContext, parity: ParityParam
+    ) -> Iterator[dg.MaterializeResult[None]]:
+        with parity.opened(context) as stages:
+            stored = stages.cascade_policies()
+            yield from _result(stages, CASCADE_POLICIES, shown.of_cascade_policies(stored)) if stored else [_NO_CASCADE]
+
+    @stage(CASCADE_ROUTES)
+    def cascade_routes(context: dg.AssetExecutionContext, parity: ParityParam) -> Iterator[dg.MaterializeResult[None]]:
+        with parity.opened(context) as stages:
+            stored = stages.cascade_routes()
+            yield from _result(stages, CASCADE_ROUTES, shown.of_cascade_routes(stored)) if stored else [_NO_CASCADE]
 
     @stage(RULINGS, CALLS_POOL)
     def rulings(context: dg.AssetExecutionContext, parity: ParityParam) -> Iterator[dg.MaterializeResult[None]]:
@@ -113,6 +132,7 @@ def parity_definitions(contract: Contract, prepared: Sequence[Stages] = ()) -> d
         golden_set,
         model_outputs,
         sample_scores,
+        *[cascade_policies, cascade_routes] * has_cascade,
         *[rulings] * contract.has_referee,
         operation_gates,
         decision_records,

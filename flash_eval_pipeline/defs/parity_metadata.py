@@ -6,6 +6,7 @@ from typing import Any
 import dagster as dg
 
 from flash_eval_pipeline.defs.lineage import inputs_in
+from flash_eval_pipeline.parity.cascades.tables import PolicyRow, Route
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, Sample
 from flash_eval_pipeline.parity.referees.tables import Ruling
 from flash_eval_pipeline.parity.results import Results
@@ -58,6 +59,18 @@ def of_rulings(stored: Stored[Ruling]) -> dict[str, Any]:
         **{f"{model} {ruling}": count for (model, ruling), count in sorted(counts.items())},
         "account": dg.MetadataValue.json(account),
     }
+
+
+def of_cascade_policies(stored: Stored[PolicyRow]) -> dict[str, Any]:
+    return {
+        f"{row.cascade} policy": f"{row.file}, fitted on {row.fitted_on}" if row.file else f"none: {row.obstacle}"
+        for row in stored.rows
+    }
+
+
+def of_cascade_routes(stored: Stored[Route]) -> dict[str, Any]:
+    routes = Counter((row.cascade, row.answered_by) for row in stored.rows if row.certifying)
+    return {f"{key} answered by {model or 'nobody'}": samples for (key, model), samples in routes.items()}
 
 
 def of_operation_gates(stored: Stored[GateRow], drift: dg.AssetCheckResult) -> dict[str, Any]:

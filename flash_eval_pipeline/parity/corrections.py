@@ -46,7 +46,7 @@ def _effects(contract: Contract, results: Results) -> Iterator[str]:
         corrected = assess(golden, outputs, scores, rules, results.prices, partition.run_date, results.rulings)
         changed = [
             f"'{new.challenger.key}' would get {new.decision or 'no decision'}, with {new.tally.flagged:,} flagged"
-            for old, new in zip(results.findings, corrected, strict=True)
+            for old, new in zip(results.findings, corrected, strict=False)  # the cascades come last
             if (old.decision, old.tally.flagged) != (new.decision, new.tally.flagged)
         ]
         yield f"With them, {' and '.join(changed)}." if changed else "They change no decision of this run."

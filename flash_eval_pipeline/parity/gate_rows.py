@@ -26,7 +26,7 @@ def gate_rows(
 
 def gate_differences(stored: Stored[GateRow], findings: Sequence[Finding], rules: Rules) -> Iterator[str]:
     """Where the figures that were stored are not those of `findings`."""
-    yield from differences("challengers", [row.challenger for row in stored.rows], rules.challengers)
+    yield from differences("challengers", [row.challenger for row in stored.rows], rules.judged)
     for row, finding in zip(stored.rows, findings, strict=False):
         ignored = stored.absent | {"finding"}
         yield from differences(row.challenger, asdict(row), asdict(gate_row(finding, rules)), ignored)

@@ -48,6 +48,7 @@ class Attempt(Record):
     prompt_hash: str | None = None
     request_hash: str
     price: Price | None = None
+    basis: dict[str, str] = added({})  # of a cascade's policy, whose hash is then `request_hash`
 
 
 class Lock(Record):
@@ -107,8 +108,9 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 def differences(operation: str, locked: Rules, current: Rules) -> list[str]:
     """What needs an amendment. Challengers may come and go without one."""
     compared = {locked.baseline} | (locked.models.keys() & current.models.keys())
+    free: dict[str, Any] = {"challengers": True, "cascades": True}
     before, after = (
-        rules.model_dump(mode="json", exclude={"challengers": True, "models": set(rules.models) - compared})
+        rules.model_dump(mode="json", exclude=free | {"models": set(rules.models) - compared})
         for rules in (locked, current)
     )
     return list(changes(operation, before, after))

@@ -21,7 +21,8 @@ def prompt_fields(operation: str, rules: Rules) -> set[str]:
     """The source fields that the prompts name, beyond those that every sample has."""
     names: set[str] = set()
     task = rules.referee and rules.referee.task
-    for key, model in [*rules.models.items(), *([(rules.baseline, task)] if task else [])]:
+    seen = [(key, each.model) for key, each in rules.cascades.items()]
+    for key, model in [*rules.models.items(), *seen, *([(rules.baseline, task)] if task else [])]:
         for source in filter(None, (model.prompt, model.settings.system)):
             try:
                 names |= meta.find_undeclared_variables(_JINJA.parse(source))

@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.hashing import short
 from flash_eval_pipeline.core.prices import PriceSchedule
+from flash_eval_pipeline.parity.cascades.answers import cascade_answers
+from flash_eval_pipeline.parity.cascades.tables import CASCADE_POLICIES, CASCADE_ROUTES, Route
 from flash_eval_pipeline.parity.differences import DifferenceCount, count_differences
 from flash_eval_pipeline.parity.golden.frozen import from_stored
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, GoldenSet, Sample
@@ -34,7 +36,7 @@ TablesInHand = dict[Path, Stored[Any]]  # what one run has written, or has read 
 
 WORST = 10
 
-_ALL_STAGES = (*STAGES[:3], RULINGS, *STAGES[3:])
+_ALL_STAGES = (*STAGES[:3], CASCADE_POLICIES, CASCADE_ROUTES, RULINGS, *STAGES[3:])
 
 
 @dataclass(slots=True)
@@ -106,14 +108,29 @@ class Results:
         """The run date whose answers were scored: an earlier one under `--reuse`."""
         return date.fromisoformat(self.partition.header(MODEL_OUTPUTS).meta["answers_date"])
 
+    def routes(self, cascade: str) -> list[Route]:
+        """On the certifying part, from which alone a cascade's figures come."""
+        return [route for route in self.read(CASCADE_ROUTES).rows if route.cascade == cascade and route.certifying]
+
+    def answers(self, key: str) -> list[tuple[Output, Score]]:
+        """A model's own, or those that a cascade gives."""
+        own = [pair for pair in zip(self.outputs, self.scores, strict=True) if pair[0].model == key]
+        if own or not (cascade := self.rules.cascades.get(key)):
+            return own
+        return cascade_answers(self.routes(key), cascade.first, self.golden.samples, self.outputs, self.scores)
+
+    @property
+    def all_scores(self) -> list[Score]:
+        """With those of the cascades."""
+        return self.scores + [score for key in self.rules.cascades for _, score in self.answers(key)]
+
     def cases(self, model: str) -> list[Case]:
         samples = {sample.input_id: sample for sample in self.golden.samples}
-        pairs = zip(self.outputs, self.scores, strict=True)
-        return [Case(samples[output.input_id], output, score) for output, score in pairs if output.model == model]
+        return [Case(samples[output.input_id], output, score) for output, score in self.answers(model)]
 
     def differences(self, model: str) -> list[DifferenceCount]:
         """By field, tool or tag, for a scorer that has such parts."""
-        return count_differences(score for score in self.scores if score.model == model) if self.scorer.part else []
+        return count_differences(score for _, score in self.answers(model)) if self.scorer.part else []
 
     def worst(self, model: str, most: int = WORST) -> list[Case]:
         return worst_of(self.cases(model), most)

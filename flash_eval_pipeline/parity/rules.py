@@ -68,6 +68,16 @@ class RefereeRules(Record):
     judge: JudgeRules | None = None
 
 
+class CascadeRules(Record):
+    first: list[str]
+    prompt: str | None = None  # the baseline's, since the policy reads the request that the baseline would get
+
+    @property
+    def model(self) -> ModelRules:
+        """As much of a model as it takes to render that request."""
+        return ModelRules(provider="cascade", prompt=self.prompt)
+
+
 class Rules(Record):
     source: dict[str, Any]
     scoring: ScoringRules
@@ -79,12 +89,18 @@ class Rules(Record):
     baseline_usage: BaselineUsage = BaselineUsage()
     challengers: list[str]
     models: dict[str, ModelRules]
+    cascades: dict[str, CascadeRules] = added({})  # they are challengers too, but are asked nothing
     decision_version: int = added(1)  # of the figures and the decision that follow from the scores
     referee: RefereeRules | None = added(None)
 
     @property
     def hash(self) -> str:
         return fingerprint(self.model_dump(mode="json", exclude_defaults=True))
+
+    @property
+    def judged(self) -> list[str]:
+        """Each key that gets a decision."""
+        return [*self.challengers, *self.cascades]
 
     @property
     def asked(self) -> list[tuple[str, int]]:
@@ -121,6 +137,10 @@ def rules_of(contract: Contract, name: str, locked: Rules | None = None) -> Rule
             key: _model_rules(contract, key, name, version, called=key != baseline or contract.baseline_reruns > 0)
             for key in (baseline, *challengers)
             if key in contract.models
+        },
+        cascades={
+            key: CascadeRules(first=first, prompt=_baseline_prompt(contract, name, baseline))
+            for key, first in contract.cascades_of(name).items()
         },
         decision_version=version,
         referee=_referee_rules(contract, name, locked.referee if locked else None),
@@ -213,6 +233,12 @@ def _model_rules(contract: Contract, key: str, name: str, version: int, called: 
             "settings": model.settings.overlaid(operation.settings.model_copy(update={"system": system})),
         }
     )
+
+
+def _baseline_prompt(contract: Contract, name: str, baseline: str) -> str | None:
+    own = contract.models[baseline].prompts.get(name) if baseline in contract.models else None
+    file = own or contract.operations[name].prompt
+    return contract.read_text(file) if file else None
 
 
 def _address(key: str, model: Model) -> str | None:

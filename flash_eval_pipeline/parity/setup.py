@@ -12,6 +12,7 @@ from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.contract.sources import Source
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.hashing import short
+from flash_eval_pipeline.parity.cascades.sizing import size_warnings
 from flash_eval_pipeline.parity.golden.extract import extract
 from flash_eval_pipeline.parity.golden.frozen import GoldenRef, latest_draft, read_frozen
 from flash_eval_pipeline.parity.golden.hindsight import is_hindsight
@@ -53,6 +54,7 @@ def prepare(contract: Contract, lock: Lock, operation: str, options: DrawOptions
     golden = _golden_set(contract, lock, operation, rules, options)
     slice_members(rules, golden.samples)
     warnings = review_golden_set(operation, golden, rules) + review_truth(operation, golden, rules)
+    warnings += size_warnings(golden, rules)
     return Setup(operation, rules, golden, warnings + source_change(contract, golden.manifest))
 
 

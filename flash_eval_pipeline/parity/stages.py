@@ -12,6 +12,9 @@ from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.llm.engine import answer_calls
 from flash_eval_pipeline.llm.pricing import price_schedule
 from flash_eval_pipeline.parity.amendments import locked_rules, note_attempts
+from flash_eval_pipeline.parity.cascades.assessing import benches, cascade_findings, cascade_routes
+from flash_eval_pipeline.parity.cascades.freezing import policy_row
+from flash_eval_pipeline.parity.cascades.tables import CASCADE_POLICIES, CASCADE_ROUTES, PolicyRow, Route
 from flash_eval_pipeline.parity.drift import Drift, drift_of
 from flash_eval_pipeline.parity.gate_rows import gate_rows
 from flash_eval_pipeline.parity.golden.frozen import file_name, meta_of
@@ -95,8 +98,24 @@ class Stages:
         rows = score_rows(results.golden.samples, results.outputs, rules.scoring)
         return self._store(SAMPLE_SCORES, rows, {"inputs": inputs, "rules": _rules_behind(SAMPLE_SCORES, rules)})
 
+    def cascade_policies(self) -> Stored[PolicyRow] | None:
+        """Nothing is stored, here or by the next stage, for an operation that has no cascade."""
+        if not self._has_cascades():
+            return None
+        (rules, inputs), results = self._current(CASCADE_POLICIES), self.results
+        rows = [policy_row(self.contract, bench, results.answers_date) for bench in benches(results, rules)]
+        return self._store(CASCADE_POLICIES, rows, {"inputs": inputs, "rules": _rules_behind(CASCADE_POLICIES, rules)})
+
+    def cascade_routes(self) -> Stored[Route] | None:
+        if not self._has_cascades():
+            return None
+        rules, inputs = self._current(CASCADE_ROUTES)
+        rows = cascade_routes(self.results, rules)
+        return self._store(CASCADE_ROUTES, rows, {"inputs": inputs, "rules": _rules_behind(CASCADE_ROUTES, rules)})
+
     def rulings(self) -> Stored[Ruling] | None:
         """Nothing is stored for an operation that has no referee."""
+        self._has_cascades()
         rules, inputs = self._current(RULINGS)
         if rules.referee is None:
             return None
@@ -110,6 +129,8 @@ class Stages:
             self.partition.header(RULINGS)  # which refuses where there are none
         else:
             retire(self.partition, RULINGS, JUDGE_REPLIES)
+        if self._has_cascades():
+            self.partition.header(CASCADE_ROUTES)
         rules, inputs = self._current(OPERATION_GATES)
         results = self.results
         findings = assess(
@@ -121,6 +142,7 @@ class Stages:
             self.partition.run_date,
             results.rulings,
         )
+        findings += cascade_findings(results, rules)
         meta = {"inputs": inputs, "rules": _rules_behind(OPERATION_GATES, rules)}
         return self._store(OPERATION_GATES, gate_rows(self.partition, findings, rules, meta), meta)
 
@@ -165,6 +187,12 @@ class Stages:
         """Refuse stored results that do not follow the contract as it stands."""
         self._current(DECISION_RECORDS)
 
+    def _has_cascades(self) -> bool:
+        """Where the last has left the contract, its tables go to the history."""
+        if not (cascades := self._locked()[0].cascades):
+            retire(self.partition, CASCADE_POLICIES, CASCADE_ROUTES)
+        return bool(cascades)
+
     def _planned(self) -> RunPlan:
         if self.plan is None:
             (self.plan,) = plan_runs(
@@ -200,6 +228,5 @@ class Stages:
 
 def _rules_behind(table: Table[Any], rules: Rules) -> dict[str, Any]:
     parts = {"scoring"} if table is SAMPLE_SCORES else {"baseline", "baseline_reruns", "challengers", "models"}
-    return rules.model_dump(
-        mode="json", include=None if table in (RULINGS, OPERATION_GATES) else parts, exclude_defaults=True
-    )
+    include = parts if table in (MODEL_OUTPUTS, SAMPLE_SCORES) else None
+    return rules.model_dump(mode="json", include=include, exclude_defaults=True)

@@ -11,6 +11,7 @@ from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.record import Record
 from flash_eval_pipeline.parity.results import Results
 from flash_eval_pipeline.parity.tables import Decision
+from flash_eval_pipeline.parity.verdict.findings import Finding
 from flash_eval_pipeline.reporting.formats import count
 from flash_eval_pipeline.storage.audit_log import AuditLog
 from flash_eval_pipeline.storage.journal import Journal
@@ -56,7 +57,7 @@ def other_tries(contract: Contract, results: Results) -> list[Try]:
 
 def tries_to_mention(results: Results, tries: Sequence[Try]) -> Iterator[str]:
     """The same question was put on the same date, or was decided otherwise before."""
-    for finding in results.findings:
+    for finding in _of_models(results):
         key, day = finding.challenger.key, results.answers_date
         alike = [each for each in tries if each.request_hash == results.rules.models[key].request_hash]
         alike = [each for each in alike if each.challenger == key or each.challenger not in results.rules.challengers]
@@ -73,7 +74,7 @@ def tries_to_mention(results: Results, tries: Sequence[Try]) -> Iterator[str]:
 
 def _tries_in(contract: Contract, results: Results) -> Iterator[Try]:
     partition = results.partition
-    for finding in results.findings:
+    for finding in _of_models(results):
         key = finding.challenger.key
         journal = Journal.of(partition.output, "run", results.answers_date.isoformat(), partition.operation)
         paid = results.rules.models[key].provider != "recorded"
@@ -91,6 +92,11 @@ def _tries_in(contract: Contract, results: Results) -> Iterator[Try]:
                 flagged=finding.tally.flagged,
                 answered=finding.tally.answered,
             )
+
+
+def _of_models(results: Results) -> list[Finding]:
+    """A cascade asks nothing itself. The lock notes each of its policies."""
+    return [finding for finding in results.findings if not finding.cascade]
 
 
 def _latest(contract: Contract) -> dict[tuple[object, ...], Try]:

@@ -44,7 +44,7 @@ def check_up(contract_file: Path | None, golden: Path | None, call: bool) -> Ite
         # An empty journal: a stored answer would hide a missing key.
         fresh = contract.model_copy(update={"output": scratch})
         for key in contract.models:
-            if not _in_use(contract, key):
+            if contract.models[key].first or not _in_use(contract, key):
                 continue
             yield from _caught(key, _price(contract, key))
             if key in _called_models(contract):

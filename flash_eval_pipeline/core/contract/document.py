@@ -80,19 +80,26 @@ class Contract(AutomationKeys, LiveKeys, TrainingKeys):
         """The named model, with its system prompt as text."""
         if key not in self.models:
             raise FlashEvalError(f"{self.file.name} has no model '{key}'. {suggest(key, self.models)}")
+        if self.models[key].first:
+            raise FlashEvalError(f"'{key}' is a cascade, which cannot stand here. Name a single model.")
         model = self.models[key].model_copy(update={"system": self.system_prompt(self.models[key].system)})
         model._folder = self.folder
         return model
 
     def operation(self, name: str) -> Operation:
-        """The named operation, with what it leaves out filled in from the contract's top level."""
+        """The named operation, with what it leaves out filled in from the contract's top level.
+
+        Its challengers are the models that answer: a cascade among them gives way to those that it asks first.
+        """
         if name not in self.operations:
             raise FlashEvalError(f"{self.file.name} has no operation '{name}'. {suggest(name, self.operations)}")
-        own = self.operations[name]
+        own, cascades = self.operations[name], self.cascades_of(name)
+        single = [key for key in self._listed(name) if key not in cascades]
+        asked_first = dict.fromkeys(key for first in cascades.values() for key in first if key not in single)
         return own.model_copy(
             update={
                 "baseline": own.baseline or self.baseline,
-                "challengers": self.challengers if own.challengers is None else own.challengers,
+                "challengers": [*single, *asked_first],
                 "source": self.source.overlaid(own.source),
                 "gates": self.gates.model_copy(
                     update={key: getattr(own.gates, key) for key in own.gates.model_fields_set}
@@ -100,12 +107,23 @@ class Contract(AutomationKeys, LiveKeys, TrainingKeys):
             }
         )
 
+    def cascades_of(self, name: str) -> dict[str, list[str]]:
+        """The cascades among an operation's challengers, each with the models that it asks first."""
+        return {
+            key: self.models[key].first for key in self._listed(name) if key in self.models and self.models[key].first
+        }
+
+    def _listed(self, name: str) -> list[str]:
+        own = self.operations[name].challengers
+        return self.challengers if own is None else own
+
     @model_validator(mode="after")
     def _names_resolve(self) -> Self:
         if not (self.operations or self.surfaces):
             raise ValueError("there is nothing to evaluate: add `operations` or `surfaces`")
         if len({name.casefold() for name in self.operations}) < len(self.operations):
             raise ValueError("two operations have names that differ only in letter case; rename one")
+        self._check_cascades()
         for name in self.operations:
             self._check_operation(name)
         for key, model in self.models.items():
@@ -160,6 +178,24 @@ class Contract(AutomationKeys, LiveKeys, TrainingKeys):
         for sent in filter(None, (fields.text, fields.articles, fields.request)):
             if fields.truth and f"{fields.truth}.".casefold().startswith(f"{sent}.".casefold()):
                 raise ValueError(f"{where}: the truth, '{fields.truth}', would reach the models as part of '{sent}'")
+
+    def _check_cascades(self) -> None:
+        baselines = {self.baseline, *(operation.baseline for operation in self.operations.values())}
+        single = dict.fromkeys(baselines, "a baseline")
+        single |= {self.judge.model: "the judge"} if self.judge else {}
+        for key, model in self.models.items():
+            for cheap in model.first:
+                _require(cheap, self.models, f"models.{key}.first", "models")
+                single[cheap] = f"in models.{key}.first"
+        for key, model in self.models.items():
+            if model.first and key in single:
+                raise ValueError(f"'{key}' is a cascade, so it cannot be {single[key]}. Name a single model")
+        for name in self.operations:
+            for key, first in self.cascades_of(name).items():
+                if (baseline := self.operation(name).baseline) in first:
+                    raise ValueError(
+                        f"models.{key}.first: remove the baseline '{baseline}', which is always asked last"
+                    )
 
     def _check_experiments(self) -> None:
         active: dict[str, str] = {}

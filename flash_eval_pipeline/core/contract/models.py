@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, PrivateAttr, model_validator
 
-from flash_eval_pipeline.core.contract.base import EnvName
+from flash_eval_pipeline.core.contract.base import EnvName, Name
 from flash_eval_pipeline.core.record import Record, exact
 
 _MODAL_HOSTS = (".modal.run", ".modal.direct")
@@ -99,9 +99,10 @@ def address_problem(address: str) -> str | None:
 
 
 class Model(Settings):
-    """One model at one address or on this machine, or a file of its recorded answers."""
+    """One model at one address or on this machine, a file of its recorded answers, or a cascade of models."""
 
-    provider: Literal["anthropic", "google", "openai", "local", "recorded"]
+    provider: Literal["anthropic", "google", "openai", "local", "recorded", "cascade"]
+    first: list[Name] = Field([], max_length=4, description="For `cascade`: cheap models to ask before the baseline.")
     model: str | None = Field(
         default=None, description="The provider's name for it; for `local`, a Hugging Face id or folder."
     )
@@ -142,9 +143,15 @@ class Model(Settings):
 
     @model_validator(mode="after")
     def _says_what_to_ask(self) -> Self:
-        needed = "path" if self.provider == "recorded" else "model"
-        if getattr(self, needed) is None:
+        needed = {"recorded": "path", "cascade": "first"}.get(self.provider, "model")
+        if getattr(self, needed) in (None, []):
             raise ValueError(f"provider '{self.provider}' needs `{needed}`")
+        if self.first and self.provider != "cascade":
+            raise ValueError("`first` goes with provider 'cascade'")
+        if self.first and (others := self.model_dump(exclude_defaults=True, exclude={"provider", "first"})):
+            raise ValueError(f"a cascade makes no calls of its own: set `{min(others)}` on the models in `first`")
+        if len(set(self.first)) < len(self.first):
+            raise ValueError("`first` names one model twice")
         return self
 
     @model_validator(mode="after")

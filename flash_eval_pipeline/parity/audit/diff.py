@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from flash_eval_pipeline.core.hashing import short
+from flash_eval_pipeline.parity.cascades.figures import CascadeFigures
 from flash_eval_pipeline.parity.lock_file import changes
 from flash_eval_pipeline.parity.results import Results
 from flash_eval_pipeline.reporting import formats
@@ -78,6 +79,7 @@ def _figures(results: Results) -> dict[str, Any]:
             "unanswered": finding.tally.unanswered,
             "mean_score": finding.tally.mean_score and round(finding.tally.mean_score, 2),
             "baseline_flagged": finding.noise.rerun.flagged if finding.noise else None,
+            **(_of_cascade(finding.cascade) if finding.cascade else {}),
             "cost_per_call": formats.usd(finding.challenger.cost.per_call_usd),
             "saving": formats.percent(finding.saving_share),
             "p95_ms": finding.challenger.latency.p95_ms and round(finding.challenger.latency.p95_ms, 1),
@@ -86,10 +88,14 @@ def _figures(results: Results) -> dict[str, Any]:
     }
 
 
+def _of_cascade(cascade: CascadeFigures) -> dict[str, Any]:
+    return {"policy": cascade.policy and short(cascade.policy.hash), "moved": formats.percent(cascade.moved_share)}
+
+
 def _flips(before: Results, after: Results) -> list[str]:
-    earlier = {(score.model, score.input_id): score.flagged for score in before.scores if score.repeat == 0}
+    earlier = {(score.model, score.input_id): score.flagged for score in before.all_scores if score.repeat == 0}
     flipped: dict[tuple[str, bool], list[str]] = {}
-    for score in after.scores:
+    for score in after.all_scores:
         if score.repeat == 0 and {score.flagged, earlier.get((score.model, score.input_id))} == {True, False}:
             flipped.setdefault((score.model, bool(score.flagged)), []).append(score.input_id)
     return [

@@ -11,6 +11,9 @@ from flash_eval_pipeline.parity.audit.differences import differences
 from flash_eval_pipeline.parity.audit.documents import record_differences, report_differences
 from flash_eval_pipeline.parity.audit.reviews import review_differences
 from flash_eval_pipeline.parity.audit.rulings import ruling_differences
+from flash_eval_pipeline.parity.cascades.assessing import cascade_findings
+from flash_eval_pipeline.parity.cascades.auditing import policy_differences, route_differences
+from flash_eval_pipeline.parity.cascades.tables import CASCADE_POLICIES, CASCADE_ROUTES
 from flash_eval_pipeline.parity.gate_rows import gate_differences
 from flash_eval_pipeline.parity.golden.frozen import read_frozen
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, hash_samples
@@ -68,6 +71,8 @@ class _Auditor:
             GOLDEN_SET.name: self._golden_set,
             MODEL_OUTPUTS.name: self._model_outputs,
             SAMPLE_SCORES.name: self._sample_scores,
+            CASCADE_POLICIES.name: lambda: policy_differences(self.contract, self.lock, self.results),
+            CASCADE_ROUTES.name: lambda: route_differences(self.results),
             RULINGS.name: self._rulings,
             OPERATION_GATES.name: self._operation_gates,
             DECISION_RECORDS.name: self._decision_records,
@@ -148,7 +153,7 @@ class _Auditor:
         findings = assess(
             results.golden, results.outputs, results.scores, rules, results.prices, partition.run_date, results.rulings
         )
-        return gate_differences(partition.read(OPERATION_GATES), findings, rules)
+        return gate_differences(partition.read(OPERATION_GATES), findings + cascade_findings(results, rules), rules)
 
     def _decision_records(self) -> Iterator[str]:
         partition, record = self.results.partition, stored_record(self.results)

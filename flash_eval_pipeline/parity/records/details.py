@@ -13,6 +13,7 @@ from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.record import Record
 from flash_eval_pipeline.core.version import VERSION, build_id
 from flash_eval_pipeline.parity.amendments import rule_changes
+from flash_eval_pipeline.parity.cascades.store import other_policies
 from flash_eval_pipeline.parity.corrections import correction_warnings
 from flash_eval_pipeline.parity.golden.profile import review_golden_set
 from flash_eval_pipeline.parity.lock_file import Amendment, Attempt, Lock, read_lock
@@ -108,6 +109,7 @@ def compile_details(contract: Contract, results: Results) -> RecordDetails:
             *source_change(contract, golden.manifest),
             *(["The rules were amended after these results were scored."] if is_superseded(lock, results) else []),
             *_renamed(operation, tried),
+            *(other_policies(lock, operation, golden.hash) if rules.cascades else []),
             *tries_to_mention(results, tries),
             *_replaced_decisions(results),
         ],

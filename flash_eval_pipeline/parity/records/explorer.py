@@ -56,7 +56,7 @@ def explore(records: Sequence[DecisionRecord]) -> Explorer:
     by_kind: dict[tuple[str, ...], list[Listed]] = defaultdict(list)
     for record in records:
         corrected = {(each.challenger, each.input_id): each for each in record.details.corrections}
-        for key in record.results.rules.challengers:
+        for key in record.results.rules.judged:
             for case in sorted(
                 record.results.cases(key), key=lambda each: (each.score.score or 0, each.score.input_id)
             ):

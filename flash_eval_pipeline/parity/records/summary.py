@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from flash_eval_pipeline.parity.cascades.figures import CascadeFigures
 from flash_eval_pipeline.parity.records.caveats import finding_caveats
 from flash_eval_pipeline.parity.records.details import DecisionRecord
 from flash_eval_pipeline.parity.verdict.findings import Finding
@@ -38,6 +39,7 @@ def _entry(record: DecisionRecord, finding: Finding) -> dict[str, Any]:
         },
         "tags": finding.challenger.diagnostics.tags,
         **({"fields": {each.name: each.samples for each in differences}} if record.results.scorer.part else {}),
+        **(_of_cascade(finding.cascade) if finding.cascade else {}),
         "cost_per_call_usd": {name: side.cost.per_call_usd for name, side in sides.items()},
         "saving_share": finding.saving_share,
         "annual_savings_usd": finding.annual_savings_usd,
@@ -48,6 +50,11 @@ def _entry(record: DecisionRecord, finding: Finding) -> dict[str, Any]:
         "approved": bool(record.details.approvals),
         "record": str(partition.output / record.details.path),
     }
+
+
+def _of_cascade(cascade: CascadeFigures) -> dict[str, Any]:
+    policy = cascade.policy and cascade.policy.model_dump(mode="json", include={"hash", "file", "models", "fitted_on"})
+    return cascade.model_dump(include={"moved_share", "moved_flagged_share", "at_random_share"}) | {"policy": policy}
 
 
 def figures(tally: Tally) -> dict[str, Any]:

@@ -6,7 +6,8 @@ from fractions import Fraction
 from typing import ClassVar
 
 from flash_eval_pipeline.core.prices import PriceSchedule
-from flash_eval_pipeline.core.record import Record, exact
+from flash_eval_pipeline.core.record import Record, added, exact
+from flash_eval_pipeline.parity.cascades.figures import CascadeFigures
 from flash_eval_pipeline.parity.golden.samples import GoldenSet
 from flash_eval_pipeline.parity.referees import wording
 from flash_eval_pipeline.parity.referees.caveats import ruling_caveats
@@ -59,6 +60,7 @@ class Finding(Record):
     saving_share: float | None  # these two are for swapping all covered traffic
     annual_savings_usd: float | None
     slice_saving: Saving = Saving()  # for swapping only the slices that the decision names
+    cascade: CascadeFigures | None = added(None)
 
     @property
     def saving_in_words(self) -> str:
@@ -85,14 +87,28 @@ def assess(
     run_date: date,
     rulings: Rulings | None = None,
 ) -> list[Finding]:
-    """A finding for each challenger."""
-    manifest, members = golden.manifest, slice_members(rules, golden.samples)
-    uncovered = manifest.uncovered_share if rules.decision_version > 1 else Fraction(0)
-    volume = rules.daily_volume or manifest.daily_volume
-    covered_volume = volume and float(exact(volume) * (1 - uncovered))
-    whole = Workload(golden.samples, outputs, scores, rules, prices, run_date, covered_volume)
-    slices = {name: whole.narrowed(ids) for name, ids in members.items()}
-    return [_finding(key, whole, slices, uncovered, manifest.seed, rulings) for key in rules.challengers]
+    """A finding for each challenger that is no cascade."""
+    whole, uncovered = workload(golden, outputs, scores, rules, prices, run_date), uncovered_share(golden, rules)
+    slices = {name: whole.narrowed(ids) for name, ids in slice_members(rules, golden.samples).items()}
+    return [_finding(key, whole, slices, uncovered, golden.manifest.seed, rulings) for key in rules.challengers]
+
+
+def workload(
+    golden: GoldenSet,
+    outputs: Sequence[Output],
+    scores: Sequence[Score],
+    rules: Rules,
+    prices: Mapping[str, PriceSchedule | None],
+    run_date: date,
+) -> Workload:
+    """The whole golden set, at the daily volume of the traffic that it speaks for."""
+    volume = rules.daily_volume or golden.manifest.daily_volume
+    covered_volume = volume and float(exact(volume) * (1 - uncovered_share(golden, rules)))
+    return Workload(golden.samples, outputs, scores, rules, prices, run_date, covered_volume)
+
+
+def uncovered_share(golden: GoldenSet, rules: Rules) -> Fraction:
+    return golden.manifest.uncovered_share if rules.decision_version > 1 else Fraction(0)
 
 
 def _finding(

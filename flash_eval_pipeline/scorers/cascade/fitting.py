@@ -1,0 +1,131 @@
+"""Learning the score, and choosing which cheap models to call. Nothing here ever sees a certifying sample."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import combinations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flash_eval_pipeline.scorers.cascade.features import UNIT, CheapAnswer, claims, clues, window, words
+from flash_eval_pipeline.scorers.cascade.ranking import Ranker, WordWeights, signals, weighed
+from flash_eval_pipeline.scorers.cascade.regression import logistic, word_regression
+from flash_eval_pipeline.scorers.readers import Reading
+from flash_eval_pipeline.scorers.scorer import Scorer
+
+MOST_ROWS = 3000  # to learn from; the time grows with their cube
+
+_KEEP_ALL = -(2**62)
+_THRESHOLDS = 200
+_MOST_CLAIMS = 64
+_LEAST_CLAIMED = 5
+# A text says far more about the baseline's answer than about whether a model will slip, so the latter is held tighter.
+_CLAIM_PENALTY, _EASE_PENALTY = 1.0, 3.0
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """A request and the baseline's stored answer, with the cheap answers where they were paid for."""
+
+    group: str
+    text: str
+    stored: Reading
+    answers: Mapping[str, CheapAnswer] = field(default_factory=dict)  # the usable ones
+    flagged: Mapping[str, bool] = field(default_factory=dict)
+    baseline_cost: float = 1.0
+
+
+@dataclass(frozen=True)
+class Fit:
+    ranker: Ranker
+    thresholds: list[int]  # from strict to loose
+    expected_saving: float
+
+
+def fit(
+    lessons: Sequence[Lesson], others: Sequence[Lesson], costs: Mapping[str, float], allowance: float, scorer: Scorer
+) -> Fit:
+    """The choice of models that is expected to save the most, while `allowance` of all answers are flagged.
+
+    `costs` has each cheap model's mean cost as a share of the baseline's. `others` have no cheap answers.
+    """
+    lessons = sorted(lessons, key=lambda lesson: lesson.group)[:MOST_ROWS]
+    texts = _Texts.of([*lessons, *others][:MOST_ROWS])
+    fits = (each for key in costs for each in _fits(key, lessons, texts, costs, allowance, scorer))
+    return max(fits, key=lambda each: (round(each.expected_saving, 3), -len(each.ranker.models)))
+
+
+@dataclass(frozen=True)
+class _Texts:
+    """What the requests say about the baseline's answers, whichever cheap model is asked."""
+
+    margins: tuple[int, int]
+    seen: list[str]
+    words: list[set[int]]
+    claims: list[int]
+    expected: WordWeights
+    held_out: list[list[int]]  # each request's prediction, by weights that were fitted without it
+
+    @classmethod
+    def of(cls, rows: Sequence[Lesson]) -> "_Texts":
+        texts = [row.text for row in rows]
+        margins = _shared_start(texts), _shared_start([text[::-1] for text in texts])
+        seen = [window(text, margins) for text in texts]
+        bags, made = [words(text) for text in seen], [claims(row.stored) for row in rows]
+        counts = Counter(claim for each in made for claim in each)
+        varying = [claim for claim, count in counts.items() if _LEAST_CLAIMED <= count < len(rows)]
+        common = sorted(varying, key=lambda claim: (-counts[claim], claim))[:_MOST_CLAIMS]
+        targets = np.array([[claim in each for claim in common] for each in made], dtype=float)
+        return cls(margins, seen, bags, common, *word_regression(bags, targets, _groups(rows), _CLAIM_PENALTY))
+
+
+def _fits(
+    key: str, lessons: Sequence[Lesson], texts: _Texts, costs: Mapping[str, float], allowance: float, scorer: Scorer
+) -> Iterator[Fit]:
+    """With this model's answer to keep, and each choice of the others as second opinions."""
+    own = [n for n, lesson in enumerate(lessons) if key in lesson.answers]
+    fine = np.array([not lessons[n].flagged[key] for n in own], dtype=float).reshape(-1, 1)
+    groups, said = _groups([lessons[n] for n in own]), [words(window(lessons[n].answers[key].text)) for n in own]
+    easy_request, by_request = word_regression([texts.words[n] for n in own], fine, groups, _EASE_PENALTY)
+    easy_answer, by_answer = word_regression(said, fine, groups, _EASE_PENALTY)
+    ease = {n: by_request[place] + by_answer[place] for place, n in enumerate(own)}
+    bill = sum(lesson.baseline_cost for lesson in lessons) or 1
+    rest = [other for other in costs if other != key]
+    for models in ([key, *chosen] for size in range(len(costs)) for chosen in combinations(rest, size)):
+        rows = {}
+        for n in own:
+            if (lesson := lessons[n]).answers.keys() >= set(models):
+                found = clues(texts.words[n], len(lesson.text), [lesson.answers[each] for each in models], scorer)
+                rows[n] = signals(found, texts.claims, texts.held_out[n], ease[n])
+        flagged = [lessons[n].flagged[key] for n in rows]
+        weights, risks = logistic(np.array(list(rows.values())) / UNIT, flagged, len(texts.claims))
+        ranker = Ranker(
+            models=models,
+            margins=texts.margins,
+            claims=texts.claims,
+            expected=texts.expected,
+            easy_request=easy_request,
+            easy_answer=easy_answer,
+            weights=weights,
+        )
+        scores = sorted((weighed(weights, row, texts.seen[n]) for n, row in rows.items()), reverse=True)
+        spared = _spared(risks, np.array([lessons[n].baseline_cost for n in rows]), allowance * len(lessons))
+        thresholds = [*dict.fromkeys(scores[:: -(-len(scores) // _THRESHOLDS) or 1]), _KEEP_ALL]
+        yield Fit(ranker, thresholds, spared / bill - sum(costs[each] for each in models))
+
+
+def _spared(risks: NDArray[np.float64], costs: NDArray[np.float64], flags: float) -> float:
+    """The baseline's cost on the safest samples, up to so many expected flags. Counting real ones would be noisier."""
+    order = np.argsort(risks, kind="stable")
+    return float(costs[order][np.cumsum(risks[order]) <= flags].sum())
+
+
+def _shared_start(texts: Sequence[str]) -> int:
+    """The number of characters with which all begin."""
+    first, last = min(texts, default=""), max(texts, default="")
+    return next((n for n, character in enumerate(first) if character != last[n]), len(first))
+
+
+def _groups(rows: Sequence[Lesson]) -> list[str]:
+    return [row.group for row in rows]

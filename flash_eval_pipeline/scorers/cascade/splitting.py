@@ -1,0 +1,61 @@
+"""Which samples a policy is fitted on, and which certify it. No setting has a say."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+from flash_eval_pipeline.core.hashing import fingerprint
+
+FITTING_SHARE = Fraction(3, 10)
+
+_RECURRING_SHARE = Fraction(1, 50)
+_LEAST_RECURRING = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Kinship:
+    """What ties a sample to others."""
+
+    input_id: str
+    text: str
+    conversation: str | None = None
+
+    @property
+    def wording(self) -> str:
+        return fingerprint(self.text.lower().split())
+
+
+@dataclass(frozen=True)
+class Split:
+    """Sample id to its group, in each part. The samples of a group are not independent of each other."""
+
+    fitting: dict[str, str]
+    certifying: dict[str, str]
+
+
+def split(samples: Sequence[Kinship], golden_hash: str) -> Split:
+    """The turns of a conversation, and the copies of a text, stay on one side.
+
+    A text that makes up a fiftieth of the traffic is the exception. It will come again in production, and with all
+    its copies on one side the certifying part would not be a fair sample.
+    """
+    wordings = {sample.input_id: sample.wording for sample in samples}
+    least = max(_LEAST_RECURRING, _RECURRING_SHARE * len(samples))
+    recurring = {wording for wording, copies in Counter(wordings.values()).items() if copies > least}
+    groups = {}
+    for sample in samples:
+        wording = wordings[sample.input_id]
+        tie = sample.conversation or (sample.input_id if wording in recurring else wording)
+        groups[sample.input_id] = fingerprint([golden_hash, tie])
+    to_fit, room = set(), int(FITTING_SHARE * len(samples))
+    for group, size in sorted(Counter(groups.values()).items()):
+        if room <= 0:
+            break
+        to_fit.add(group)
+        room -= size
+    certifying = {name: group for name, group in groups.items() if group not in to_fit}
+    # Two conversations can open with the same words.
+    taken = {wordings[name] for name in certifying} - recurring
+    fitting = {name: group for name, group in groups.items() if group in to_fit and wordings[name] not in taken}
+    return Split(fitting, certifying)
