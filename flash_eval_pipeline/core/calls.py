@@ -30,6 +30,7 @@ class Usage:
     output_tokens: int
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
+    service_tier: str | None = None  # what they were billed as, such as priority or flex; None for standard
 
     @property
     def prompt_tokens(self) -> int:

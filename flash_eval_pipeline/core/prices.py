@@ -1,12 +1,13 @@
 """Prices as plain data, so that a run can store them and an audit can use them offline."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from datetime import date
 from fractions import Fraction
 from typing import Literal
 
 from flash_eval_pipeline.core.calls import Usage
-from flash_eval_pipeline.core.record import Record, exact
+from flash_eval_pipeline.core.record import Record, added, exact
 
 _MILLION = 1_000_000
 
@@ -40,13 +41,15 @@ class PricePeriod(Record):
 
     start: date
     tiers: list[Rates]  # ascending; the first applies from zero tokens
+    by_service_tier: dict[str, list[Rates]] = added({})  # in place of `tiers`, for calls billed as priority, say
 
-    def rates_for(self, prompt_tokens: float) -> Rates:
-        return next((t for t in reversed(self.tiers) if prompt_tokens > t.above_tokens), self.tiers[0])
+    def rates_for(self, prompt_tokens: float, service_tier: str | None = None) -> Rates:
+        tiers = self.by_service_tier.get(service_tier or "", self.tiers)
+        return next((t for t in reversed(tiers) if prompt_tokens > t.above_tokens), tiers[0])
 
     def call_cost_usd(self, usage: Usage) -> float:
         """One call's cost, in floating point: quick enough for every call. Decisions use `cost_usd`."""
-        rates = self.rates_for(usage.prompt_tokens)
+        rates = self.rates_for(usage.prompt_tokens, usage.service_tier)
         return (
             rates.input * usage.input_tokens
             + rates.output * usage.output_tokens
@@ -56,9 +59,9 @@ class PricePeriod(Record):
 
     def cost_usd(self, usages: Iterable[Usage]) -> Fraction:
         """The exact total for these calls."""
-        totals: dict[Rates, list[int]] = {tier: [0, 0, 0, 0] for tier in self.tiers}
+        totals: dict[Rates, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
         for usage in usages:
-            total = totals[self.rates_for(usage.prompt_tokens)]
+            total = totals[self.rates_for(usage.prompt_tokens, usage.service_tier)]
             total[0] += usage.input_tokens
             total[1] += usage.output_tokens
             total[2] += usage.cache_read_tokens

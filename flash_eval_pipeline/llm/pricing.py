@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 # Models that only their maker serves have its price at any address. Open models cost what their host asks.
 _MAKERS = {"anthropic": r"claude", "google": r"gemini", "openai": r"(ft:)?(gpt-(?!oss)|chatgpt|o\d)"}
-_RELEASE = re.compile(r"([-@](latest|preview|exp|\d{2,}))*[-@]?$")
+_CLOUD_SELLERS: dict[tuple[str | None, str], str] = {("bedrock", "anthropic"): "aws", ("vertex", "anthropic"): "google"}
+_RELEASE = re.compile(r"([-@](latest|preview|exp|\d{2,}|v\d+:\d+))*[-@]?$")
 _FINE_TUNE_OWNER = re.compile(r"^(ft:[^:]+):.*")
 
 
@@ -55,19 +56,22 @@ def _listed_schedule(model: Model, start: date) -> PriceSchedule | None:
             return None
         tiers = max(hourly, key=lambda tiers: tiers[0].output)
         if not periods or tiers != periods[-1].tiers:
-            periods.append(PricePeriod(start=day, tiers=tiers))
+            periods.append(PricePeriod(start=day, tiers=tiers, by_service_tier=_by_service_tier(entry, day)))
     note = f"{seller.name}, {entry.id}" + (", at peak hours" if by_hour else "")
     return PriceSchedule(origin="genai-prices", periods=periods, note=note)
 
 
 def _seller(model: Model, name: str) -> "Provider | None":
+    from_cloud = _CLOUD_SELLERS.get((model.cloud, model.provider))
     address = "" if model.provider == "recorded" else address_of(model)
     maker = next((maker for maker, names in _MAKERS.items() if re.match(names, name)), None)
-    if not (maker or address.startswith("https://")):
+    if not (from_cloud or maker or address.startswith("https://")):
         return None
 
     from genai_prices.data_snapshot import get_snapshot
 
+    if from_cloud:
+        return get_snapshot().find_provider(None, from_cloud, None)
     with suppress(LookupError):
         host = get_snapshot().find_provider(None, None, address)
         if host.id != "modal":  # its list is of shared models, and the address is one's own deployment
@@ -96,9 +100,17 @@ def _names_in(clause: object) -> Iterator[str]:
                 yield from _names_in(inner)
 
 
-def _tiers(entry: "ModelInfo", moment: datetime) -> list[Rates]:
+def _by_service_tier(entry: "ModelInfo", day: date) -> dict[str, list[Rates]]:
+    """Anthropic calls its own a speed."""
+    moment, variants = datetime.combine(day, time(), UTC), entry.price_variants or ()
+    names = {variant.when.get("service_tier") or variant.when.get("speed") for variant in variants}
+    rates = {name: _tiers(entry, moment, {"service_tier": name, "speed": name}) for name in sorted(filter(None, names))}
+    return {name: tiers for name, tiers in rates.items() if tiers and tiers != _tiers(entry, moment)}
+
+
+def _tiers(entry: "ModelInfo", moment: datetime, context: Any = None) -> list[Rates]:
     """Empty where the entry has no token prices, or has charges that our four counts cannot express."""
-    price = entry.get_prices(moment)
+    price = entry.get_prices(moment, context)
     if price.input_mtok is None or price.output_mtok is None or price.requests_kcount:
         return []
     if price.output_reasoning_mtok not in (None, price.output_mtok):

@@ -80,6 +80,7 @@ def _output(call: Call, reply: CallResult, price: PriceSchedule | None, paid_on:
         output_tokens=usage.output_tokens if usage else None,
         cache_read_tokens=usage.cache_read_tokens if usage else None,
         cache_write_tokens=usage.cache_write_tokens if usage else None,
+        service_tier=usage.service_tier if usage else None,
         cost_usd=call_cost(usage, price),
         latency_ms=reply.latency_ms,
         lag_ms=reply.lag_ms,

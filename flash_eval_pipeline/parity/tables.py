@@ -41,12 +41,14 @@ class Output:
     replayed: Annotated[bool, "Read from the journal by the run that wrote this file."] = False
     timeouts: Annotated[int, "Attempts that timed out."] = 0
     timeout_ms: Annotated[float | None, "The time that each of those was given."] = None
+    service_tier: Annotated[str | None, "What the call was billed as, such as priority; null for standard."] = None
 
     @property
     def usage(self) -> Usage | None:
         if self.input_tokens is None or self.output_tokens is None:
             return None
-        return Usage(self.input_tokens, self.output_tokens, self.cache_read_tokens or 0, self.cache_write_tokens or 0)
+        cached = self.cache_read_tokens or 0, self.cache_write_tokens or 0
+        return Usage(self.input_tokens, self.output_tokens, *cached, self.service_tier)
 
 
 @dataclass(slots=True)

@@ -6,9 +6,14 @@ import pytest
 from flash_eval_pipeline.core.calls import Usage
 from flash_eval_pipeline.core.contract.models import Model
 from flash_eval_pipeline.llm.pricing import price_schedule
+from flash_eval_pipeline.parity.tables import Output
+from flash_eval_pipeline.parity.verdict.warnings import unpriced_tiers
 from flash_eval_pipeline_tests.llm.tools import (
     DAY,
+    ask,
 )
+from flash_eval_pipeline_tests.support.model_server import ModelServer, Scripted
+from flash_eval_pipeline_tests.support.replies import reply_body
 
 
 def schedule(provider, name, **extra):
@@ -54,3 +59,42 @@ def test_the_contracts_price_stands_beside_the_listed_one():
     prices = schedule("recorded", "claude-haiku-4-5", price={"input": 0.001, "output": 0.005})
     assert (prices.origin, prices.periods[0].tiers[0].input) == ("contract", 0.001)
     assert (prices.listed.input, prices.listed.output) == (1, 5)
+
+
+@pytest.mark.parametrize(
+    ("provider", "name", "said", "context"),
+    [
+        ("openai", "gpt-5.4", {"service_tier": "priority"}, {"service_tier": "priority"}),
+        ("openai", "gpt-5.4", {"service_tier": "flex"}, {"service_tier": "flex"}),
+        ("openai", "gpt-5.4", {"service_tier": "default"}, None),
+        ("google", "gemini-3.5-flash", {"usageMetadata": {"trafficType": "ON_DEMAND_FLEX"}}, {"service_tier": "flex"}),
+    ],
+)
+def test_a_call_costs_what_its_tier_does(tmp_path, provider, name, said, context):
+    def reply(request):
+        body = reply_body(request, Scripted())
+        return Scripted(body=body | {key: body[key] | value if key in body else value for key, value in said.items()})
+
+    with ModelServer(reply) as server:
+        first, stored = (ask(tmp_path, server.entry(provider, name))[0] for _ in range(2))
+    usage, moment = genai_prices.Usage(input_tokens=100, output_tokens=10), datetime(*DAY.timetuple()[:3], tzinfo=UTC)
+    standard, billed = (
+        genai_prices.calc_price(usage, name, provider_id=provider, genai_request_timestamp=moment, price_context=each)
+        for each in (None, context)
+    )
+    assert (billed.total_price != standard.total_price) == bool(context)
+    assert first.cost_usd == pytest.approx(float(billed.total_price))
+    assert schedule(provider, name).periods[0].cost_usd([stored.usage]) == billed.total_price
+
+
+def test_a_tier_with_no_listed_price_is_pointed_out():
+    answers = [Output("1", "m", 0, service_tier=tier) for tier in ("priority", "scale", None)]
+    (warning,) = unpriced_tiers("m", answers, schedule("openai", "gpt-5.4"))
+    assert "billed as scale" in warning
+
+
+def test_bedrock_has_its_own_prices():
+    name = "us.anthropic.claude-haiku-4-5-20251001-v1:0"
+    listed = genai_prices.calc_price(genai_prices.Usage(input_tokens=1000, output_tokens=0), name, provider_id="aws")
+    prices = schedule("anthropic", name, cloud="bedrock", region="us-east-1")
+    assert prices.periods[0].cost_usd([Usage(1000, 0)]) == listed.total_price

@@ -1,15 +1,16 @@
 """What a provider's package offers, and what the packages share."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Annotated, Any, Protocol
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from flash_eval_pipeline.core.calls import Response, ToolCallDelta
+from flash_eval_pipeline.core.calls import Response, ToolCallDelta, Usage
 from flash_eval_pipeline.core.contract.models import Model
 from flash_eval_pipeline.core.errors import suggest
 from flash_eval_pipeline.core.requests import Request
+from flash_eval_pipeline.llm.formats.usage import read_usage
 
 if TYPE_CHECKING:
     import httpx2
@@ -19,6 +20,8 @@ Chosen = dict[str, Any]  # a request's settings by our names: the contract's, ov
 Objection = tuple[str, str]  # a setting's name, and why the model cannot take it, with the remedy
 SdkCall = Callable[[Body, bool], object]  # given a body, and whether to stream
 Label = Annotated[str, Field(max_length=500)] | None
+
+_STANDARD_TIERS = ("default", "standard", "auto", "on_demand", "unspecified", "traffic_type_unspecified")
 
 
 class Unsendable(Exception):
@@ -93,6 +96,13 @@ class ReplyModel(BaseModel):
     """The part of a reply that we read. The SDKs' own types check nothing, and are slower to build."""
 
     model_config = ConfigDict(protected_namespaces=())
+
+
+def billed_usage(counts: Body | None, *tiers: object) -> Usage | None:
+    """The counts, with the first of the reply's words for its service tier that is not the standard one."""
+    names = (tier.lower().removeprefix("on_demand_") for tier in tiers if isinstance(tier, str) and tier.isidentifier())
+    tier, usage = next((name for name in names if name not in _STANDARD_TIERS), None), read_usage(counts)
+    return replace(usage, service_tier=tier[:40]) if usage and tier else usage
 
 
 def level_objections(level: object, levels: Sequence[str]) -> Iterator[Objection]:

@@ -127,11 +127,12 @@ def _answer(row: Row) -> Response | None:
     if timeouts and not timeout_ms:
         raise FlashEvalError(f"{row.where} has `timeouts` but no `timeout_ms`. Add the time that each was given.")
     text, tool_calls = split_stored_text(text)
+    tier = _word(row, "service_tier")
     return Response(
         text,
         cast(Stop, stop or "complete"),
         served_model=_word(row, "served_model"),
-        usage=None if fresh is None or output is None else Usage(fresh, output, cached or 0, written or 0),
+        usage=None if fresh is None or output is None else Usage(fresh, output, cached or 0, written or 0, tier),
         latency_ms=latency_ms,
         lag_ms=lag_ms or 0.0,
         attempts=max(attempts or 1, (timeouts or 0) + 1),

@@ -12,7 +12,9 @@ from flash_eval_pipeline.storage.files import Row
 def token_counts(row: Row, names: FieldMap) -> dict[str, Any]:
     """By the names of a sample's columns."""
     if names.usage and (usage := read_usage(row.structured(names.usage))):
-        return {name: count for name, count in asdict(usage).items() if count or "cache" not in name}
+        return {
+            name: count for name, count in asdict(usage).items() if count or name in ("input_tokens", "output_tokens")
+        }
     mapped = {"input_tokens": names.input_tokens, "output_tokens": names.output_tokens}
     return {name: row.integer(field) if field else None for name, field in mapped.items()}
 

@@ -110,7 +110,7 @@ class Workload:
             [each.timeout_ms for each in timed if each.timeout_ms for _ in range(each.timeouts)],
             sum((each.attempts or 1) - 1 for each in outputs),
         )
-        found = warnings.cut_prompts(key, missing, answers)
+        found = warnings.cut_prompts(key, missing, answers) + warnings.unpriced_tiers(key, answers, price)
         if is_baseline:
             stored = measured_tokens("stored fields", [each.usage for each in self.samples])
             found += warnings.dearer_than_in_production(key, tokens, stored, price)

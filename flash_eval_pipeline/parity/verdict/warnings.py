@@ -96,6 +96,17 @@ def cut_prompts(key: str, missing: Mapping[str, int], answers: Sequence[Output])
     ]
 
 
+def unpriced_tiers(key: str, answers: Sequence[Output], price: PriceSchedule | None) -> list[str]:
+    if not price or price.origin == "contract":
+        return []
+    billed = {answer.service_tier for answer in answers} - {None, *price.periods[0].by_service_tier}
+    return [
+        f"Calls to '{key}' were billed as {tier}, for which no price is listed, so the standard price is used. "
+        f"Give what you pay as models.{key}.price."
+        for tier in sorted(map(str, billed))
+    ]
+
+
 def dearer_than_in_production(
     key: str, rerun: Tokens | None, stored: Tokens | None, price: PriceSchedule | None
 ) -> list[str]:

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from flash_eval_pipeline.core.calls import Response, Stop, ToolCallDelta, tool_call
-from flash_eval_pipeline.llm.formats.usage import read_usage
-from flash_eval_pipeline.llm.providers.base import Body, Label, ReplyModel
+from flash_eval_pipeline.llm.providers.base import Body, Label, ReplyModel, billed_usage
 
 _STOPS: dict[str | None, Stop] = {
     **dict.fromkeys(("end_turn", "stop_sequence", "tool_use"), "complete"),
@@ -34,7 +33,8 @@ def read(document: object) -> Response:
     text = "".join(block.text for block in message.content if block.type == "text")
     calls = tuple(tool_call(block.id, block.name, block.input) for block in message.content if block.type == "tool_use")
     stop = _STOPS.get(message.stop_reason, "failed")
-    return Response(text, stop, message.stop_reason, message.model, read_usage(message.usage), tool_calls=calls)
+    usage = billed_usage(counts := message.usage or {}, counts.get("speed"), counts.get("service_tier"))
+    return Response(text, stop, message.stop_reason, message.model, usage, tool_calls=calls)
 
 
 def read_event(event: Any, outline: Body) -> Iterator[str | ToolCallDelta]:

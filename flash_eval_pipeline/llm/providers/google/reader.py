@@ -8,8 +8,7 @@ from pydantic.alias_generators import to_camel
 
 from flash_eval_pipeline.core.calls import Response, Stop, ToolCallDelta, tool_call
 from flash_eval_pipeline.core.requests import ToolCall
-from flash_eval_pipeline.llm.formats.usage import read_usage
-from flash_eval_pipeline.llm.providers.base import Body, Label, ReplyModel
+from flash_eval_pipeline.llm.providers.base import Body, Label, ReplyModel, billed_usage
 
 _BLOCKS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "LANGUAGE", "ESCALATION", "MODEL_ARMOR")
 _STOPS: dict[str | None, Stop] = {"STOP": "complete", "MAX_TOKENS": "cut_off", **dict.fromkeys(_BLOCKS, "blocked")}
@@ -68,13 +67,14 @@ class _GeminiReply(_CamelModel):
 
 def read(document: object) -> Response:
     reply = _GeminiReply.model_validate(document)
-    usage = read_usage(reply.usage_metadata)
+    counts = reply.usage_metadata or {}
+    usage = billed_usage(counts, counts.get("serviceTier"), counts.get("trafficType"))
     if not reply.candidates:
         return Response("", "blocked", reply.prompt_feedback.block_reason, reply.model_version, usage)
     content, reason = reply.candidates[0].content or _GeminiContent(), reply.candidates[0].finish_reason
     text, calls = content.text, content.calls()
     # A count of zero is left out of the reply, so an absent one is unknown only where it cannot be zero.
-    if (text or calls) and (reply.usage_metadata or {}).get("candidatesTokenCount") is None:
+    if (text or calls) and counts.get("candidatesTokenCount") is None:
         usage = None
     return Response(text, _STOPS.get(reason, "failed"), reason, reply.model_version, usage, tool_calls=calls)
 

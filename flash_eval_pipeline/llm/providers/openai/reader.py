@@ -7,8 +7,7 @@ from pydantic import Field
 
 from flash_eval_pipeline.core.calls import Response, Stop, ToolCallDelta, tool_call
 from flash_eval_pipeline.llm import faults
-from flash_eval_pipeline.llm.formats.usage import read_usage
-from flash_eval_pipeline.llm.providers.base import Body, Label, ReplyModel
+from flash_eval_pipeline.llm.providers.base import Body, Label, ReplyModel, billed_usage
 
 _STOPS: dict[str, Stop] = {
     **dict.fromkeys(("stop", "tool_calls", "function_call"), "complete"),
@@ -62,6 +61,7 @@ class _ChatCompletion(ReplyModel):
     choices: list[_ChatChoice] = Field(min_length=1)
     model: Label = None
     usage: Body | None = None
+    service_tier: Label = None
 
 
 def read(document: object) -> Response:
@@ -71,12 +71,13 @@ def read(document: object) -> Response:
         raise faults.transient("the server gave up during the answer")
     stop = "refused" if message.refusal else _STOPS.get((reason or "").lower(), "failed")
     calls = tuple(tool_call(call.id, call.function.name, call.function.arguments) for call in message.calls)
-    return Response(message.text, stop, reason, completion.model, read_usage(completion.usage), tool_calls=calls)
+    usage = billed_usage(completion.usage, completion.service_tier)
+    return Response(message.text, stop, reason, completion.model, usage, tool_calls=calls)
 
 
 def read_event(event: Any, outline: Body) -> Iterator[str | ToolCallDelta]:
     """The usage comes in a last event without choices."""
-    outline |= {name: event[name] for name in ("model", "usage") if event.get(name)}
+    outline |= {name: event[name] for name in ("model", "usage", "service_tier") if event.get(name)}
     kept = outline.setdefault("choices", [{}])[0]
     for choice in event.get("choices") or []:
         if choice.get("index"):

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from functools import cache, lru_cache
 from itertools import dropwhile
 from typing import Any
-from urllib.parse import urlsplit
 
 from flash_eval_pipeline.core.contract.models import Model
 from flash_eval_pipeline.core.requests import Image, Request, Text, Tool, ToolCall, ToolResult, Turn
@@ -25,6 +24,7 @@ PLACES = {
 }
 
 _LEVELS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+_OWN_HOST = re.compile(r"https?://[^/?]+\.(openai|azure)\.com([:/?]|$)", re.IGNORECASE)
 _OWN_MODEL = re.compile(r"(?:ft:)?((?:gpt-(?!oss)|o\d).*)")
 
 
@@ -39,7 +39,7 @@ def _profile(name: str | None) -> Mapping[str, Any]:
 
 
 def is_at_openai(model: Model) -> bool:
-    return bool(model.cloud) or (urlsplit(address_of(model)).hostname or "").endswith((".openai.com", ".azure.com"))
+    return bool(model.cloud) or bool(_OWN_HOST.match(address_of(model)))
 
 
 def _effort(thinking: Any) -> str:
