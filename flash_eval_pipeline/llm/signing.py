@@ -50,8 +50,8 @@ class Signer:
             signed = await asyncio.to_thread(self._ask_sdk, body, stream)  # it may have to fetch a token
             if model.provider == "anthropic":  # whose SDK moves the model's name from the body to the address
                 return signed
-        elif not (signed := self._by_streaming.get(stream)):
-            signed = self._by_streaming[stream] = self._ask_sdk({}, stream)
+        else:
+            signed = self._by_streaming[stream] = self._by_streaming.get(stream) or self._ask_sdk({}, stream)
         headers = signed.headers | self._provider.headers_for(self._endpoint, body)
         content = json.dumps(body, ensure_ascii=False, separators=(",", ":"), default=str).encode(errors="replace")
         return SignedRequest(signed.url, {name: value for name, value in headers.items() if value}, content)

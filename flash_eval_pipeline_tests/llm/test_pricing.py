@@ -67,7 +67,7 @@ def test_the_contracts_price_stands_beside_the_listed_one():
         ("openai", "gpt-5.4", {"service_tier": "priority"}, {"service_tier": "priority"}),
         ("openai", "gpt-5.4", {"service_tier": "flex"}, {"service_tier": "flex"}),
         ("openai", "gpt-5.4", {"service_tier": "default"}, None),
-        ("google", "gemini-3.5-flash", {"usageMetadata": {"trafficType": "ON_DEMAND_FLEX"}}, {"service_tier": "flex"}),
+        ("google", "gemini-4-argon", {"usageMetadata": {"trafficType": "ON_DEMAND_FLEX"}}, {"service_tier": "flex"}),
     ],
 )
 def test_a_call_costs_what_its_tier_does(tmp_path, provider, name, said, context):

@@ -145,7 +145,7 @@ def _answer(row: Row) -> Response | None:
 def _output(row: Row) -> str | None:
     """An assistant message that calls no tool stands for its text."""
     match row.values.get("output"):
-        case {"role": "assistant", "content": str(text)} as message if not message.get("tool_calls"):
+        case {"role": "assistant", "content": str(text), **rest} if not rest.get("tool_calls"):
             return text
     return row.text("output")
 
