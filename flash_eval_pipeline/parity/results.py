@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,6 +14,7 @@ from flash_eval_pipeline.core.hashing import short
 from flash_eval_pipeline.core.prices import PriceSchedule
 from flash_eval_pipeline.parity.cascades.answers import cascade_answers
 from flash_eval_pipeline.parity.cascades.tables import CASCADE_POLICIES, CASCADE_ROUTES, Route
+from flash_eval_pipeline.parity.causes import causes_of
 from flash_eval_pipeline.parity.differences import DifferenceCount, count_differences
 from flash_eval_pipeline.parity.golden.frozen import from_stored
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, GoldenSet, Sample
@@ -137,15 +139,22 @@ class Results:
 
 
 def worst_of(cases: Iterable[Case], most: int) -> list[Case]:
-    """The lowest scores below 100; among equals, readable answers first, since they have tags."""
-    imperfect = (case for case in cases if case.score.exact_score not in (None, "1"))
-    return heapq.nsmallest(most, imperfect, key=lambda c: (c.score.score, c.score.outcome, c.sample.input_id))
+    """Low scores of as many kinds as there are: the worst case of each kind of failure, then the next of each."""
+    kinds: dict[tuple[object, ...], list[Case]] = {}
+    for case in cases:
+        if case.score.exact_score not in (None, "1"):
+            kinds.setdefault((not case.score.flagged, *causes_of(case.score)), []).append(case)
+    ranked = [
+        ((kind[0], turn, case.score.score, -len(members), case.sample.input_id), case)
+        for kind, members in kinds.items()
+        for turn, case in enumerate(heapq.nsmallest(most, members, key=worst_first))
+    ]
+    return sorted((case for _, case in heapq.nsmallest(most, ranked, key=itemgetter(0))), key=worst_first)
 
 
-def stages_before(partition: Partition, table: Table[Any]) -> list[Table[Any]]:
-    """An optional stage counts where it is stored."""
-    earlier = _ALL_STAGES[: _ALL_STAGES.index(table)]
-    return [stage for stage in earlier if stage in STAGES or partition.path(stage).exists()]
+def worst_first(case: Case) -> tuple[float, str, str]:
+    """Among equal scores, readable answers come first, since they have tags."""
+    return case.score.score or 0, case.score.outcome, case.sample.input_id
 
 
 def inputs_of(partition: Partition, table: Table[Any]) -> dict[str, str]:

@@ -25,6 +25,7 @@ from flash_eval_pipeline.parity.people.signoff import (
     was_reviewed,
 )
 from flash_eval_pipeline.parity.people.validation import LabelSet, Validation
+from flash_eval_pipeline.parity.records.next_steps import next_steps
 from flash_eval_pipeline.parity.referees.caveats import late_changes
 from flash_eval_pipeline.parity.referees.truth import review_truth
 from flash_eval_pipeline.parity.results import Results, TablesInHand, stages_before
@@ -62,6 +63,7 @@ class RecordDetails(Record):
     run_ids: list[str]
     build: str | None = None  # that worded the record
     other_tries: list[Try] = []
+    next_steps: dict[str, list[str]] = {}  # by challenger, after a STAY
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,7 @@ def compile_details(contract: Contract, results: Results) -> RecordDetails:
         version=VERSION,
         build=build_id(),
         other_tries=tries[-_TRIES_LISTED:],
+        next_steps=next_steps(results),
         contract_id=contract.id,
         record_id=record_id,
         path=f"records/{partition.run_date}/{record_id}-{operation}.md",

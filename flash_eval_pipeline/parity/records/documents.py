@@ -6,6 +6,7 @@ from pathlib import Path
 
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.parity.golden.coverage import absent_strata
+from flash_eval_pipeline.parity.records.advice import advise, best_action
 from flash_eval_pipeline.parity.records.caveats import record_caveats, run_caveats
 from flash_eval_pipeline.parity.records.details import DecisionRecord, RecordDetails, stored_records
 from flash_eval_pipeline.parity.records.html import render_html
@@ -27,6 +28,7 @@ def render_record(results: Results, details: RecordDetails) -> str:
         details=details,
         rules=results.rules,
         caveats=record_caveats(DecisionRecord(results, details)),
+        action=best_action(DecisionRecord(results, details)),
         absent=absent_strata(results.golden.manifest),
         corrected={(each.challenger, each.input_id): each for each in details.corrections},
         alias_hash=fingerprint(results.rules.scoring.aliases),
@@ -52,7 +54,9 @@ def html_path(records: Sequence[DecisionRecord]) -> Path:
 
 
 def render_report(records: Sequence[DecisionRecord]) -> str:
-    body = render_markdown(_PACKAGE, "report.md.j2", records=records, caveats=run_caveats(records))
+    body = render_markdown(
+        _PACKAGE, "report.md.j2", records=records, caveats=run_caveats(records), advice=advise(records)
+    )
     return f"{body}\n{checksum_line(records, body.splitlines())}\n"
 
 

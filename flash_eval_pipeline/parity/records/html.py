@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from flash_eval_pipeline.parity.people.validation import STANDINGS
+from flash_eval_pipeline.parity.records.advice import advise
 from flash_eval_pipeline.parity.records.caveats import run_caveats
 from flash_eval_pipeline.parity.records.details import DecisionRecord
 from flash_eval_pipeline.parity.records.explorer import explore
@@ -26,6 +27,7 @@ def render_html(records: Sequence[DecisionRecord]) -> str:
         explorer=explore(records),
         shown_turns=shown_turns,
         shown_answer=shown_answer,
+        advice=advise(records),
         caveats=run_caveats(records),
         tones=_TONES,
         standings=STANDINGS,

@@ -5,6 +5,7 @@ from typing import Any
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from flash_eval_pipeline.parity.cascades.figures import CascadeFigures
+from flash_eval_pipeline.parity.records.advice import advise
 from flash_eval_pipeline.parity.records.caveats import finding_caveats
 from flash_eval_pipeline.parity.records.details import DecisionRecord
 from flash_eval_pipeline.parity.verdict.findings import Finding
@@ -20,6 +21,19 @@ def result_entries(records: Sequence[DecisionRecord]) -> list[dict[str, Any]]:
     return [_entry(record, finding) for record in records for finding in record.results.findings]
 
 
+def advice_entries(records: Sequence[DecisionRecord]) -> dict[str, Any]:
+    advice = advise(records)
+    actions = [
+        {
+            "operation": each.operation,
+            "challenger": each.finding and each.finding.challenger.key,
+            "action": each.in_words,
+        }
+        for each in advice.actions
+    ]
+    return {"advice": actions, "advised_savings_usd": advice.total_usd}
+
+
 def _entry(record: DecisionRecord, finding: Finding) -> dict[str, Any]:
     partition, noise = record.results.partition, finding.noise
     differences = record.results.differences(finding.challenger.key)
@@ -29,6 +43,7 @@ def _entry(record: DecisionRecord, finding: Finding) -> dict[str, Any]:
         "challenger": finding.challenger.key,
         "decision": finding.decision,
         "reasons": finding.reasons,
+        "next_steps": record.details.next_steps.get(finding.challenger.key, []),
         "warnings": finding_caveats(record, finding),
         **figures(finding.tally),
         "baseline_flagged_share": noise.rerun.flagged_share if noise else None,

@@ -77,6 +77,12 @@ def decide(evidence: Evidence, gates: Gates) -> Conclusion:
     return Conclusion("CONDITIONAL" if conditions else "SWAP", "; ".join(conditions) or "all gates hold", reasons)
 
 
+def is_conditional(economics: Economics, gates: Gates) -> bool:
+    """Whether cost or latency keeps a swap from being advised outright."""
+    latency_is_unknown = economics.latency_increase is None and gates.max_latency_increase is not None
+    return economics.saving is None or latency_is_unknown or _too_slow(economics, gates)
+
+
 def passing_slices(evidence: Evidence, gates: Gates) -> list[str]:
     return [name for name, part in evidence.slices.items() if _slice_state(part, evidence, gates) == "pass"]
 

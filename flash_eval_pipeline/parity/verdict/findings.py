@@ -19,7 +19,7 @@ from flash_eval_pipeline.parity.slices import slice_members
 from flash_eval_pipeline.parity.tables import Decision, Output, Score
 from flash_eval_pipeline.parity.verdict import warnings
 from flash_eval_pipeline.parity.verdict.cost import Cost
-from flash_eval_pipeline.parity.verdict.decision import Evidence, decide, passing_slices
+from flash_eval_pipeline.parity.verdict.decision import Evidence, decide, is_conditional, passing_slices
 from flash_eval_pipeline.parity.verdict.diagnostics import Diagnostics, diagnose
 from flash_eval_pipeline.parity.verdict.gates import NoiseFloor, Tally, noise_floor
 from flash_eval_pipeline.parity.verdict.latency import Latency
@@ -59,6 +59,7 @@ class Finding(Record):
     daily_volume: float | None
     saving_share: float | None  # these two are for swapping all covered traffic
     annual_savings_usd: float | None
+    needs_a_person: bool | None = None  # the advice holds only for batch work, or its cost or latency is unknown
     slice_saving: Saving = Saving()  # for swapping only the slices that the decision names
     cascade: CascadeFigures | None = added(None)
 
@@ -135,6 +136,7 @@ def _finding(
         account=rulings.account if rulings else Account(),
     )
     conclusion, rerun, net = decide(evidence, gates), evidence.baseline_rerun, evidence.overall.net
+    advised = [evidence.slice_economics[name] for name in conclusion.slices] or [economics]
     baseline, challenger = _side(rules.baseline, whole), _side(key, whole)
     return Finding(
         decision=conclusion.decision,
@@ -157,6 +159,7 @@ def _finding(
         daily_volume=whole.daily_volume,
         saving_share=None if economics.saving is None else float(economics.saving),
         annual_savings_usd=economics.annual_savings_usd,
+        needs_a_person=any(is_conditional(each, gates) for each in advised),
         slice_saving=_saving_on(together(conclusion.slices), whole, key) if conclusion.slices else Saving(),
     )
 

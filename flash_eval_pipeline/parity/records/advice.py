@@ -1,0 +1,89 @@
+"""The run's advice: each operation's best action, and what they save together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from flash_eval_pipeline.parity.records.details import DecisionRecord
+from flash_eval_pipeline.parity.verdict.findings import Finding
+from flash_eval_pipeline.reporting.formats import count, percent, usd
+
+
+@dataclass(frozen=True)
+class Action:
+    """What to do about one operation. With no finding to follow, it stays on the baseline."""
+
+    operation: str
+    baseline: str
+    finding: Finding | None
+    is_open: bool  # some challenger has no decision yet
+    next_steps: list[str]  # where it stays: those for the challenger that came closest
+
+    @property
+    def is_safe(self) -> bool:
+        return self.finding is not None and _is_safe(self.finding)
+
+    @property
+    def in_words(self) -> str:
+        if (finding := self.finding) is None:
+            return f"Stay on {self.baseline}{' until the open decision is reached' * self.is_open}."
+        condition = "" if finding.decision == "SWAP" else f" ({finding.why})"
+        share, dollars = finding.advised.share, finding.advised.usd
+        saving = "" if share is None else f", which saves {percent(share)}"
+        saving += "" if dollars is None else f", or {usd(dollars)} a year"
+        doubt = " The sample does not settle its gate." if finding.tally.settled is False else ""
+        return f"Swap to {finding.challenger.key}{condition}{saving}.{doubt}"
+
+
+@dataclass(frozen=True)
+class Advice:
+    actions: list[Action]
+
+    @property
+    def total_usd(self) -> float | None:
+        """A year's saving from the safe actions whose volume is known; None if there are only others."""
+        amounts = [action.finding.advised.usd for action in self.actions if action.finding and action.is_safe]
+        known = [amount for amount in amounts if amount is not None]
+        return sum(known) if known or not amounts else None
+
+    @property
+    def headline(self) -> str:
+        safe = [action.finding for action in self.actions if action.finding and action.is_safe]
+        if not safe:
+            return "No saving can safely be made yet."
+        where = f"on {len(safe):,} of {count(len(self.actions), 'operation')}"
+        if self.total_usd is None:
+            return f"A saving can be made {where}. Set `daily_volume` to see it in dollars."
+        unknown = sum(finding.advised.usd is None for finding in safe)
+        unsettled = sum(finding.advised.usd or 0 for finding in safe if finding.tally.settled is False)
+        return f"{'At least ' * bool(unknown)}{usd(self.total_usd)} a year can safely be saved, {where}." + (
+            f" Of that, {usd(unsettled)} rests on gates that the sample does not settle." if unsettled else ""
+        )
+
+
+def advise(records: Sequence[DecisionRecord]) -> Advice:
+    return Advice([best_action(record) for record in records])
+
+
+def best_action(record: DecisionRecord) -> Action:
+    """Among safe actions, the one that saves most; a settled one goes before one that may be luck."""
+    results = record.results
+    worthwhile = [
+        finding
+        for finding in results.findings
+        if finding.decision in ("SWAP", "CONDITIONAL") and (finding.advised.share is None or finding.advised.share > 0)
+    ]
+    best = max(
+        worthwhile,
+        key=lambda each: (_is_safe(each), each.tally.settled is not False, each.advised.share or 0),
+        default=None,
+    )
+    is_open = any(finding.decision is None for finding in results.findings)
+    stays = [each for each in results.findings if each.challenger.key in record.details.next_steps and not best]
+    closest = min(stays, key=lambda each: ((each.saving_share or 0) < 0, each.tally.flagged_share or 0), default=None)
+    steps = record.details.next_steps[closest.challenger.key] if closest else []
+    return Action(results.partition.operation, results.rules.baseline, best, is_open, steps)
+
+
+def _is_safe(finding: Finding) -> bool:
+    """Every gate holds where the advice applies."""
+    return finding.decision == "SWAP" or finding.needs_a_person is False

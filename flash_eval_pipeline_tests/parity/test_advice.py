@@ -1,0 +1,65 @@
+"""What a run advises, and what a STAY says to do next."""
+
+from collections import Counter
+
+import pytest
+
+from flash_eval_pipeline_tests.support.project import label_project
+
+USAGE = {"input_tokens": 100, "output_tokens": 10}
+
+
+def answers(wrong, latency_ms=600):
+    return [
+        {"input_id": f"s{n:03}", "output": wrong.get(n, "positive"), "latency_ms": latency_ms, **USAGE}
+        for n in range(100)
+    ]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """The baseline costs $109.50 a year on each operation; a challenger's name gives the percent that it saves."""
+    project = label_project(tmp_path_factory.mktemp("advice"), 100)
+    files = {
+        "off50": answers(dict.fromkeys(range(12), "neutral") | {20: "negative", 21: "negative", 30: "?"}),
+        "off60": answers(dict.fromkeys(range(3, 30), "neutral")),
+        "right20": answers({}),
+        "right30": answers({}),
+        "lucky40": answers({1: "neutral", 2: "neutral"}),
+        "slow90": answers({}, latency_ms=9000),
+    }
+    models = project.contract.model_dump(exclude_unset=True)["models"]
+    for key, rows in files.items():
+        project.write_rows(f"{key}.jsonl", rows)
+        left = 1 - int(key[-2:]) / 100
+        models[key] = {
+            "provider": "recorded",
+            "path": f"{key}.jsonl",
+            "price": {"input": 2 * left, "output": 10 * left},
+        }
+    tried = {"stuck": ["off50", "off60"], "easy": ["right20", "right30", "lucky40", "slow90"], "batch": ["slow90"]}
+    operations = {name: {"scorer": "label", "daily_volume": 1000, "challengers": keys} for name, keys in tried.items()}
+    project.configure(models=models, operations=operations)
+    return project, project.cli("run", "--json").json
+
+
+def test_each_operation_names_its_best_action_and_only_safe_ones_are_added_up(run):
+    project, document = run
+    assert [each["challenger"] for each in document["advice"]] == [None, "right30", "slow90"]
+    assert document["advised_savings_usd"] == pytest.approx(0.3 * 109.5)
+    assert "$32.85 a year can safely be saved, on 1 of 3 operations" in project.read(document["report"]).splitlines()[2]
+
+
+def test_a_stay_opens_with_its_cause_the_challengers_agreement_and_the_next_command(run):
+    project, document = run
+    opening = "\n".join(project.read(document["results"][0]["record"]).splitlines()[:12])
+    assert "positive read as neutral: 12 of 15; positive read as negative: 2 of 15" in opening
+    assert "On 9 of 15 flagged samples, off60 agrees with off50" in opening
+    assert "`flash-eval review --disagreements`" in opening and "50.0% ($54.75 a year)" in opening
+
+
+def test_the_worst_ten_show_every_kind_of_failure(run):
+    project, document = run
+    table = project.read(document["results"][0]["record"]).partition("### Worst ten")[2].partition("##")[0]
+    answered = Counter(line.split(" | ")[4] for line in table.splitlines() if line.startswith("| s0"))
+    assert answered == {"neutral": 7, "negative": 2, "?": 1}
