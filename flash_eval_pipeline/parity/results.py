@@ -157,6 +157,12 @@ def worst_first(case: Case) -> tuple[float, str, str]:
     return case.score.score or 0, case.score.outcome, case.sample.input_id
 
 
+def stages_before(partition: Partition, table: Table[Any]) -> list[Table[Any]]:
+    """An optional stage counts where it is stored."""
+    earlier = _ALL_STAGES[: _ALL_STAGES.index(table)]
+    return [stage for stage in earlier if stage in STAGES or partition.path(stage).exists()]
+
+
 def inputs_of(partition: Partition, table: Table[Any]) -> dict[str, str]:
     """The hashes of the stages before `table`, once each is shown to be built from those before it."""
     hashes: dict[str, str] = {}

@@ -51,13 +51,14 @@ def _agreement(scorer: Scorer, key: str, flagged: Mapping[str, Mapping[str, Case
     if agreeing and own:
         other = max(agreeing, key=agreeing.__getitem__)
         hint = ", so the baseline may be the one that is wrong" if 2 * agreeing[other] > len(own) else ""
-        yield f"On {agreeing[other]:,} of {len(own):,} flagged samples, {other} agrees with {key} against the baseline{hint}."
+        samples = f"{agreeing[other]:,} of {len(own):,} flagged samples"
+        yield f"On {samples}, {other} agrees with {key} against the baseline{hint}."
 
 
 def _agree(scorer: Scorer, *cases: Case) -> bool:
     with suppress(Unreadable, FlashEvalError):  # a user's own scorer may take only stored answers as its reference
         if all(case.score.outcome == "scored" for case in cases):
-            first, second = (scorer.read_fresh(case.output.output or "") for case in cases)
+            first, second = (scorer.read_fresh(case.output.output or "", case.sample.logged_request) for case in cases)
             return not scorer.is_flagged(scorer.compare(first, second).score)
     return False
 
