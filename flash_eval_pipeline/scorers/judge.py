@@ -10,6 +10,7 @@ from flash_eval_pipeline.core.calls import Response
 from flash_eval_pipeline.core.errors import Unreadable
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.limits import MAX_ANSWER_CHARS
+from flash_eval_pipeline.core.record import Record
 from flash_eval_pipeline.core.text import storable
 from flash_eval_pipeline.scorers.readers.finding_json import json_values
 from flash_eval_pipeline.scorers.readers.reasoning import without_reasoning
@@ -29,6 +30,8 @@ GENERAL_RUBRIC = {
     "compliant": "follows the prompt's instructions and its format",
 }
 OVERALL = "overall"
+CONTROLS = 10
+CONTROLS_TO_PASS = 8
 
 _INSTRUCTIONS = """\
 You compare two answers that an assistant gave to the same prompt.
@@ -54,6 +57,23 @@ class Verdict:
 
     def swapped(self) -> "Verdict":
         return Verdict(other_side(self.preferred), self.scores_b, self.scores_a, self.rationale)
+
+
+class Controls(Record):
+    """How the judge did where an answer met the answer to another prompt."""
+
+    made: int
+    right: int  # in both orders
+    unanswered: int
+
+    @property
+    def passed(self) -> bool:
+        return self.right >= CONTROLS_TO_PASS
+
+    @property
+    def failed(self) -> bool:
+        """For good: no reply that is still to come could make it pass."""
+        return self.right + self.unanswered < CONTROLS_TO_PASS
 
 
 def other_side(preferred: Preference) -> Preference:

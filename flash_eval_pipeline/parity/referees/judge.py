@@ -11,9 +11,9 @@ from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.parity.golden.profile import stored_reading
 from flash_eval_pipeline.parity.referees.disagreements import Contest, Disagreement
-from flash_eval_pipeline.parity.referees.tables import CONTROLS, Controls, JudgeWork, Quality
+from flash_eval_pipeline.parity.referees.tables import JudgeWork, Quality
 from flash_eval_pipeline.parity.tables import Output
-from flash_eval_pipeline.scorers.judge import Verdict, question, read_verdict
+from flash_eval_pipeline.scorers.judge import CONTROLS, Controls, Verdict, question, read_verdict
 
 Ask = Callable[[list[Call]], list[Output]]
 

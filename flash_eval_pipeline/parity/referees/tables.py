@@ -6,12 +6,10 @@ from typing import Annotated, Literal
 
 from flash_eval_pipeline.core.record import Record
 from flash_eval_pipeline.parity.tables import Output
+from flash_eval_pipeline.scorers.judge import Controls
 from flash_eval_pipeline.storage.tables import Published, Table
 
 Quality = Literal["better", "worse", "same"]
-
-CONTROLS = 10
-CONTROLS_TO_PASS = 8
 
 
 @dataclass(slots=True)
@@ -42,23 +40,6 @@ class PersonRuling(Record):
     ruling: Quality  # on the challenger's answer, on whichever side it was shown
     by: str
     at: datetime
-
-
-class Controls(Record):
-    """How the judge did where a stored answer met the answer to another sample."""
-
-    made: int
-    right: int  # in both orders
-    unanswered: int
-
-    @property
-    def passed(self) -> bool:
-        return self.right >= CONTROLS_TO_PASS
-
-    @property
-    def failed(self) -> bool:
-        """For good: no reply that is still to come could make it pass."""
-        return self.right + self.unanswered < CONTROLS_TO_PASS
 
 
 class JudgeWork(Record):

@@ -4,8 +4,9 @@ from math import ceil
 
 from flash_eval_pipeline.core.contract.operations import Gates
 from flash_eval_pipeline.parity.referees.net import NetRegression
-from flash_eval_pipeline.parity.referees.tables import CONTROLS, CONTROLS_TO_PASS, Account, Controls
+from flash_eval_pipeline.parity.referees.tables import Account
 from flash_eval_pipeline.reporting.formats import count, limit, percent, percent_against, percent_range
+from flash_eval_pipeline.scorers.judge import CONTROLS, CONTROLS_TO_PASS, Controls
 
 REVIEW = "`flash-eval review --disagreements`"
 
