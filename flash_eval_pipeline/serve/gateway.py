@@ -6,19 +6,19 @@ from collections.abc import Awaitable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from flash_eval_pipeline.core import calls, clock
-from flash_eval_pipeline.core.calls import Message, NoAnswer, Response, Stop
+from flash_eval_pipeline.core.calls import Call, Message, NoAnswer, Response, Stop
 from flash_eval_pipeline.core.contract import Contract, load_contract
 from flash_eval_pipeline.core.errors import FlashEvalError, suggest
 from flash_eval_pipeline.core.interactions import EVENTS, Event, Feedback, Interaction
+from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.core.text import storable
-from flash_eval_pipeline.serve.recorder import Recorder, logger
+from flash_eval_pipeline.serve.clients import Clients
+from flash_eval_pipeline.serve.recorder import Recorder
 from flash_eval_pipeline.serve.router import Router
-
-if TYPE_CHECKING:
-    from flash_eval_pipeline.serve.live_client import LiveClient
+from flash_eval_pipeline.serve.served import Served, watchers_of
 
 Messages = Sequence[Mapping[str, str]]
 
@@ -50,8 +50,8 @@ class Gateway:
         self._contract = contract
         self._router = Router(contract)
         self._recorder = Recorder(contract)
-        # Connections belong to an event loop. A forked worker or another thread has its own loop, and so its own.
-        self._clients: dict[asyncio.AbstractEventLoop, dict[tuple[str, bool], LiveClient | NoAnswer]] = {}
+        self._clients = Clients(contract)
+        self._watchers = watchers_of(contract, self._clients)
 
     @classmethod
     def from_contract(cls, file: str | Path | None = None) -> Self:
@@ -61,14 +61,14 @@ class Gateway:
     async def __aenter__(self) -> Self:
         """Load the SDKs in use now, which takes seconds, so that no user waits for it."""
         for key, has_fallback in self._router.models_in_use():
-            if not isinstance(client := self._client(key, has_fallback), NoAnswer):
-                await client.warm_up()
+            await self._clients.warm_up(key, has_fallback)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for client in self._clients.pop(asyncio.get_running_loop(), {}).values():
-            if not isinstance(client, NoAnswer):
-                await client.close()
+        await asyncio.sleep(0)  # The last answer is still to be shown to the watchers.
+        for watcher in self._watchers:
+            await watcher.close()
+        await self._clients.close()
         await asyncio.to_thread(self._recorder.flush)
 
     async def route_model(self, surface: str, user_id: str | int | None, experiment_id: str | None = None) -> str:
@@ -142,28 +142,32 @@ class Gateway:
             raise failure
         interaction.fallback_reason = failures[0] if failures else None
         interaction.latency_ms = round((perf_counter() - started) * 1000, 3)
+        self._show(interaction, answer)
         return _answered(interaction, answer)
 
     async def _ask(self, interaction: Interaction, *, has_fallback: bool) -> calls.CallResult:
-        client = self._client(interaction.model, has_fallback)
-        return client if isinstance(client, NoAnswer) else await client.ask(interaction.trace_id, interaction.messages)
+        call = Call(interaction.model, interaction.trace_id, self._request(interaction.model, interaction))
+        return await self._clients.ask(call, has_fallback=has_fallback)
 
-    def _client(self, key: str, has_fallback: bool) -> "LiveClient | NoAnswer":
-        """A model that cannot be called, for want of a key say, stops neither routing nor the other models."""
-        loop = asyncio.get_running_loop()
-        if loop not in self._clients:
-            for ended in [each for each in list(self._clients) if each.is_closed()]:
-                self._clients.pop(ended, None)
-        clients = self._clients.setdefault(loop, {})
-        if (key, has_fallback) not in clients:
-            from flash_eval_pipeline.serve.live_client import LiveClient
+    def _request(self, key: str, interaction: Interaction) -> Request:
+        return Request.plain(interaction.messages, self._contract.model(key).settings)
 
-            try:
-                clients[key, has_fallback] = LiveClient(self._contract, key, has_fallback=has_fallback)
-            except FlashEvalError as error:
-                logger.warning("Flash Eval cannot call '%s'. %s", key, error)
-                clients[key, has_fallback] = NoAnswer(str(error))
-        return clients[key, has_fallback]
+    def _show(self, interaction: Interaction, answer: Response) -> None:
+        surface = self._router.surface(interaction.surface)
+        if not (surface.shadow and surface.operation):
+            return
+        request = self._request(str(self._contract.operation(surface.operation).baseline), interaction)
+        by = interaction.model
+        served = Served(
+            interaction=interaction,
+            baseline_request=request,
+            fields={},
+            response=answer,
+            answered_by=by,
+            escalated=False,
+        )
+        for watcher in self._watchers:
+            asyncio.get_running_loop().call_soon(watcher.see, served)
 
 
 class _Done:

@@ -4,7 +4,7 @@ import asyncio
 from datetime import date
 
 from flash_eval_pipeline.core import clock
-from flash_eval_pipeline.core.calls import Call, CallResult, Message, NoAnswer
+from flash_eval_pipeline.core.calls import Call, CallResult, CallState, NoAnswer
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.requests import Request
@@ -22,8 +22,7 @@ class LiveClient(ModelClient):
         model = contract.model(key)
         if model.provider == "recorded":
             raise FlashEvalError(f"Model '{key}' is a file of recorded answers, which cannot serve a live call.")
-        self._settings = model.settings
-        if refusal := carry_over(model, Request.plain("Hello.", self._settings)).refusal:
+        if refusal := carry_over(model, Request.plain("Hello.", model.settings)).refusal:
             raise FlashEvalError(f"models.{key}: {refusal}")
         live = {"concurrency": _NO_REAL_LIMIT} | ({"max_attempts": 1} if has_fallback else {})
         unset = live.keys() - contract.models[key].model_fields_set
@@ -33,13 +32,13 @@ class LiveClient(ModelClient):
         super().__init__(key, self._model, None)
         self._reprice()
 
-    async def ask(self, trace_id: str, messages: tuple[Message, ...]) -> CallResult:
+    async def ask(self, call: Call, state: CallState | None) -> CallResult:
         self._reprice()
         if self._has_fallback and await self._is_backing_off():
             return NoAnswer("The server is down or overloaded, and is being left alone for a moment.")
         try:
             async with asyncio.timeout(self._model.timeout_s):
-                return await self.answer(Call(self._key, trace_id, Request.plain(messages, self._settings)))
+                return await self.answer(call, state)
         except TimeoutError:
             return NoAnswer(f"No answer came within {self._model.timeout_s:g} s, the model's `timeout_s`.")
 

@@ -1,10 +1,10 @@
 """The contract's `surfaces`, `judge` and `experiments` sections."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, NonNegativeFloat
+from pydantic import AfterValidator, Field, NonNegativeFloat, model_validator
 
-from flash_eval_pipeline.core.contract.base import Name
+from flash_eval_pipeline.core.contract.base import Name, Share
 from flash_eval_pipeline.core.contract.sources import Source
 from flash_eval_pipeline.core.record import Record
 
@@ -20,12 +20,24 @@ Rubric = Annotated[dict[str, str], AfterValidator(_distinct_criteria)]
 
 
 class Surface(Record):
-    """A place in the application where a model writes free text."""
+    """A place in the application where a model is called."""
 
     model: Name
     fallback: Name | None = Field(None, description="Answers a live call when the assigned model cannot.")
+    operation: Name | None = Field(None, description="Send the requests that this operation evaluated.")
+    slices: dict[Name, list[Name]] = Field(
+        {}, description="Model to the operation's slices that it may answer. The baseline answers the rest."
+    )
+    shadow: Share = Field(0, description="The share of live calls on which the baseline is asked too.")
     inputs: str | Source | None = Field(None, description="Prompts for experiments: a file, or a source.")
     rubric: Rubric | None = Field(None, description="Criterion to what it means.")
+
+    @model_validator(mode="after")
+    def _names_its_operation(self) -> Self:
+        for key in ("slices", "shadow"):
+            if getattr(self, key) and not self.operation:
+                raise ValueError(f"`{key}` needs an `operation`, which has the baseline and the rules")
+        return self
 
 
 class Judge(Record):
