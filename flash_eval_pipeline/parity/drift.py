@@ -33,7 +33,7 @@ def drift_of(after: Results) -> Drift | None:
         return None
     inputs_of(previous, DECISION_RECORDS)  # refuses a run whose stages were left at odds
     before = Results(previous)
-    changes = compare_runs(before.findings, after.findings, before.scores, after.scores)
+    changes = compare_runs(before.findings, after.findings, before.all_scores, after.all_scores)
     for key in after.rules.challengers:
         found = _flag_change(_worse(before, key), _worse(after, key), "ruled worse")
         changes += [f"{key}: {change}." for change in found]
@@ -71,7 +71,9 @@ def _golden_hash(partition: Partition) -> str:
 
 
 def _sides(findings: Sequence[Finding]) -> dict[str, Side]:
-    return {side.key: side for finding in findings for side in (finding.baseline, finding.challenger)}
+    return {
+        side.key: side for side in (*(each.baseline for each in findings[:1]), *(each.challenger for each in findings))
+    }
 
 
 def _flags(scores: Sequence[Score], model: str) -> dict[str, bool]:

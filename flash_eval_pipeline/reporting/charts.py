@@ -105,6 +105,31 @@ def scatter_chart(
     return plot.svg(height, f"{y.name} against {x.name}")
 
 
+def curve_chart(
+    line: Sequence[XY],
+    marks: Sequence[tuple[float, Estimate]],
+    x: Axis,
+    y: Axis,
+    references: Sequence[Reference] = (),
+    uprights: Sequence[Reference] = (),
+) -> Markup | None:
+    """One line with named dots on it, against reference lines on y and upright ones on x."""
+    if not line:
+        return None
+    plot = Plot(_ruler([point[0] for point in line], x, uprights), _ruler([point[1] for point in line], y, references))
+    for each in references:  # named on the right, since a rising line starts on the left
+        plot.line([(plot.x.low, each.value), (plot.x.high, each.value)], "muted", "reference")
+        plot.text((plot.x.high, each.value), each.name, "muted", (-4, -5))
+    _upright_lines(plot, uprights)
+    plot.line(line, "accent")
+    for place, mark in marks:
+        plot.dots([(place, mark.value or 0)], mark.tone)
+        plot.text(
+            (place, mark.value or 0), mark.name, mark.tone, (-8, -8), "end" if place > plot.x.at(0.15) else "start"
+        )
+    return plot.svg(290, f"{y.name} against {x.name}")
+
+
 def distributions_chart(groups: Mapping[str, Sequence[float]], axis: Axis, muted: str | None = None) -> Markup | None:
     """A histogram for each group, with its median as a dot on a line to its 95th percentile.
 

@@ -10,6 +10,14 @@ with answers as (
         {{ whole_sum('cost_usd') }} as cost_usd
     from {{ ref('stg_answers') }}
     group by all
+
+    union all by name
+
+    -- A cascade's tokens are counted under the models that it asks.
+    select run_date, operation, cascade as model, count(answered_by) as answers
+    from {{ source('parity', 'cascade_routes') }}
+    where certifying
+    group by all
 )
 
 select

@@ -6,6 +6,8 @@ models:
     columns:
       - name: is_latest
         description: This is the operation's latest run.
+      - name: moved_share
+        description: For a cascade, the share of calls that keep the cheap answer. Its figures are of the certifying part.
       - name: decision
         description: Null where the run reached none.
         data_tests:

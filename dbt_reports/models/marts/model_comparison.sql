@@ -10,6 +10,13 @@ with tallies as (
         avg(score) as mean_score
     from {{ ref('stg_scores') }}
     group by all
+),
+
+cascades as (
+    select run_date, operation, cascade as challenger, count(*) filter (moved) / nullif(count(answered_by), 0) as moved_share
+    from {{ source('parity', 'cascade_routes') }}
+    where certifying
+    group by all
 )
 
 select
@@ -33,7 +40,9 @@ select
     gates.mean_delta,
     gates.saving_share,
     gates.annual_savings_usd,
-    gates.advised_savings_usd
+    gates.advised_savings_usd,
+    cascades.moved_share
 from {{ source('parity', 'operation_gates') }} as gates
 join tallies using (run_date, operation, challenger)
 join {{ ref('stg_runs') }} as runs using (run_date, operation)
+left join cascades using (run_date, operation, challenger)

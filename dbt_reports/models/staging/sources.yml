@@ -6,6 +6,7 @@ sources:
       - name: golden_set
       - name: model_outputs
       - name: sample_scores
+      - name: cascade_routes
       - name: rulings
       - name: operation_gates
       - name: decision_records

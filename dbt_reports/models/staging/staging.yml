@@ -6,7 +6,7 @@ models:
   - name: stg_answers
     description: One row per call that was answered, without the answer's text.
   - name: stg_scores
-    description: One row per call of a run that reached its gates, with its score.
+    description: One row per call of a run that reached its gates, with its score, and per sample that certifies a cascade.
   - name: stg_models
     description: One row per run date, operation and model, the baseline included, with its figures from the gates.
   - name: stg_score_pairs

@@ -23,3 +23,5 @@ select distinct
     baseline_p50_ms,
     baseline_p95_ms
 from {{ source('parity', 'operation_gates') }}
+-- Beside a cascade, the baseline's figures are of the certifying part alone.
+anti join (select *, cascade as challenger from {{ source('parity', 'cascade_routes') }}) using (run_date, operation, challenger)

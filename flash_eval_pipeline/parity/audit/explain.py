@@ -6,6 +6,7 @@ from typing import Any
 
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.llm.formats.transcript import transcript
+from flash_eval_pipeline.parity.cascades.tables import CASCADE_ROUTES
 from flash_eval_pipeline.parity.golden.samples import Sample
 from flash_eval_pipeline.parity.prompts import build_calls
 from flash_eval_pipeline.parity.records.details import DecisionRecord
@@ -31,7 +32,7 @@ def _trail(record: DecisionRecord, sample: Sample) -> dict[str, Any]:
     partition, rules, golden = results.partition, results.rules, results.golden
     calls = {(call.model, call.repeat): call for call in build_calls(partition.operation, rules, [sample])}
     findings = {finding.challenger.key: finding for finding in results.findings}
-    answers = []
+    answers, routes = [], results.read(CASCADE_ROUTES).rows if rules.cascades else []
     for output, score in zip(results.outputs, results.scores, strict=True):
         if output.input_id == sample.input_id:
             call, finding = calls[output.model, output.repeat], findings.get(output.model)
@@ -48,5 +49,6 @@ def _trail(record: DecisionRecord, sample: Sample) -> dict[str, Any]:
         "slices": [name for name, ids in slice_members(rules, golden.samples).items() if sample.input_id in ids],
         "threshold": 100 * rules.scoring.threshold,
         "answers": answers,
+        "cascades": [asdict(route) for route in routes if route.input_id == sample.input_id],
         "record": str(partition.output / record.details.path),
     }

@@ -17,10 +17,14 @@ def moves(figures: CascadeFigures) -> str:
     return f"{figures.policy.models[0]} answers {percent(figures.moved_share, 0)} of calls"
 
 
+def asked_first(models: Sequence[str]) -> str:
+    return models[0] if len(models) == 1 else f"{', '.join(models[:-1])} and {models[-1]} together"
+
+
 def opening(figures: CascadeFigures, baseline: str, is_advised: bool) -> list[str]:
     assert figures.policy
     models = figures.policy.models
-    asked = models[0] if len(models) == 1 else f"{', '.join(models[:-1])} and {models[-1]} at once"
+    asked = asked_first(models)
     if not is_advised:
         return [
             f"This would send every call to {asked} first, keep the answer of {models[0]} on the "

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.parity.golden.coverage import absent_strata
+from flash_eval_pipeline.parity.records import cascades
 from flash_eval_pipeline.parity.records.advice import advise, best_action
 from flash_eval_pipeline.parity.records.caveats import record_caveats, run_caveats
 from flash_eval_pipeline.parity.records.details import DecisionRecord, RecordDetails, stored_records
@@ -35,6 +36,7 @@ def render_record(results: Results, details: RecordDetails) -> str:
         code_hashes={file: fingerprint(source) for file, source in results.rules.scoring.code.items()},
         no_label=NO_LABEL,
         differing=_differing,
+        told=cascades,
     )
 
 

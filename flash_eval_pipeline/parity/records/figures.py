@@ -97,8 +97,12 @@ class Figures:
         """The times from which the record's p50 and p95 were taken."""
         if side.latency.origin == "stored fields":
             return [each.latency_ms for each in self.results.golden.samples if each.latency_ms is not None]
-        answers = (each for each in self.results.outputs if each.model == side.key and each.output is not None)
-        return [each.latency_ms for each in answers if each.latency_ms is not None and side.latency.origin == "calls"]
+        answers = (
+            (each for each, _ in self.results.answers(side.key) if each.output is not None)
+            if side.latency.origin == "calls"
+            else ()
+        )
+        return [each.latency_ms for each in answers if each.latency_ms is not None]
 
     def _lines(
         self, of_challenger: Callable[[Finding], float | None], of_baseline: Callable[[Finding], float | None]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from flash_eval_pipeline.parity.people.validation import STANDINGS
+from flash_eval_pipeline.parity.records import cascades
 from flash_eval_pipeline.parity.records.advice import advise
 from flash_eval_pipeline.parity.records.caveats import run_caveats
 from flash_eval_pipeline.parity.records.details import DecisionRecord
@@ -29,6 +30,7 @@ def render_html(records: Sequence[DecisionRecord]) -> str:
         shown_answer=shown_answer,
         advice=advise(records),
         caveats=run_caveats(records),
+        told=cascades,
         tones=_TONES,
         standings=STANDINGS,
         most_dates=MOST_DATES,

@@ -31,7 +31,7 @@ def trend_of(results: Results, stored: Sequence[date]) -> Trend:
     current = results.partition
     earlier = (replace(current, run_date=day) for day in reversed(stored) if day <= current.run_date)
     latest = list(islice((each for each in earlier if each.path(OPERATION_GATES).exists()), MOST_DATES))
-    trend, today = Trend({key: {} for key in results.rules.challengers}), current.header(OPERATION_GATES).meta
+    trend, today = Trend({key: {} for key in results.rules.judged}), current.header(OPERATION_GATES).meta
     for partition in reversed(latest):
         try:
             gates = partition.read(OPERATION_GATES)
