@@ -45,6 +45,8 @@ class PricePeriod(Record):
 
     def rates_for(self, prompt_tokens: float, service_tier: str | None = None) -> Rates:
         tiers = self.by_service_tier.get(service_tier or "", self.tiers)
+        if len(tiers) == 1:
+            return tiers[0]
         return next((t for t in reversed(tiers) if prompt_tokens > t.above_tokens), tiers[0])
 
     def call_cost_usd(self, usage: Usage) -> float:

@@ -127,15 +127,19 @@ class Results:
         return self.scores + [score for key in self.rules.cascades for _, score in self.answers(key)]
 
     def cases(self, model: str) -> list[Case]:
-        samples = {sample.input_id: sample for sample in self.golden.samples}
-        return [Case(samples[output.input_id], output, score) for output, score in self.answers(model)]
+        return [Case(self._samples[output.input_id], output, score) for output, score in self.answers(model)]
+
+    @cached_property
+    def _samples(self) -> dict[str, Sample]:
+        return {sample.input_id: sample for sample in self.golden.samples}
 
     def differences(self, model: str) -> list[DifferenceCount]:
         """By field, tool or tag, for a scorer that has such parts."""
         return count_differences(score for _, score in self.answers(model)) if self.scorer.part else []
 
     def worst(self, model: str, most: int = WORST) -> list[Case]:
-        return worst_of(self.cases(model), most)
+        imperfect = (pair for pair in self.answers(model) if pair[1].exact_score != "1")
+        return worst_of((Case(self._samples[output.input_id], output, score) for output, score in imperfect), most)
 
 
 def worst_of(cases: Iterable[Case], most: int) -> list[Case]:

@@ -36,6 +36,7 @@ class Pool:
         self.unmapped_cache_field: str | None = None
         self._source, self._scorer, self._fields = source, scorer, fields
         self._db = sqlite3.connect("")
+        self._db.execute("PRAGMA cache_size = -64000")  # Up to 64 MB stay in memory, in place of two.
         columns = "id UNIQUE, label, time, rank, length, articles, items, place, sample, author"
         self._db.execute(f"CREATE TABLE pool ({columns})")
 
