@@ -69,8 +69,8 @@ def plan_calls(contract: Contract, scope: Scope, calls: Sequence[Call]) -> list[
     return [share.plan() for share in _share_out(contract, scope, calls)[1]]
 
 
-class _Share:
-    """One model's share of a step's calls."""
+class _ModelCalls:
+    """One model's share of the calls of a step."""
 
     def __init__(self, contract: Contract, scope: Scope, journal: Journal, calls: list[Call]) -> None:
         self.name = calls[0].model
@@ -173,16 +173,16 @@ def _asked(request: Request) -> tuple[object, object]:
     return {"turns": turns, "tools": tools, "sampling": request.sampling}, settings
 
 
-def _share_out(contract: Contract, scope: Scope, calls: Sequence[Call]) -> tuple[Journal, list[_Share]]:
+def _share_out(contract: Contract, scope: Scope, calls: Sequence[Call]) -> tuple[Journal, list[_ModelCalls]]:
     journal = Journal.of(contract.output_dir, scope.kind, scope.name, scope.step)
     journal.refresh()
     by_model = defaultdict(list)
     for call in calls:
         by_model[call.model].append(call)
-    return journal, [_Share(contract, scope, journal, own) for own in by_model.values()]
+    return journal, [_ModelCalls(contract, scope, journal, own) for own in by_model.values()]
 
 
-def _make_calls(contract: Contract, scope: Scope, journal: Journal, shares: list[_Share]) -> dict[str, CallResult]:
+def _make_calls(contract: Contract, scope: Scope, journal: Journal, shares: list[_ModelCalls]) -> dict[str, CallResult]:
     if not any(share.outstanding() for share in shares):
         return {}
     for share in shares:

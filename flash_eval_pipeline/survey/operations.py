@@ -16,7 +16,7 @@ from flash_eval_pipeline.survey.grouping import Group, Grouping
 from flash_eval_pipeline.survey.log import Log
 from flash_eval_pipeline.survey.names import free_name, name_from_words
 from flash_eval_pipeline.survey.savings import CheaperModel, cheaper_models
-from flash_eval_pipeline.survey.tally import Tally
+from flash_eval_pipeline.survey.tally import CallTally
 
 MAX_OPERATIONS = 500
 
@@ -61,7 +61,7 @@ class _Totals:
 
     def __init__(self, log: Log, today: date) -> None:
         self.grouping = Grouping(log)
-        self.tallies: dict[_Key, Tally] = {}
+        self.tallies: dict[_Key, CallTally] = {}
         self.span: list[datetime] = []
         self._log, self._today, self._fields = log, today, log.answer_fields
         self._seen: set[int] = set()
@@ -84,7 +84,7 @@ class _Totals:
             key = self.grouping.group_of(call), field
             if key not in self.tallies:
                 self._check_room()
-                self.tallies[key] = Tally(call)
+                self.tallies[key] = CallTally(call)
             self.tallies[key].add(call, time, self._today, owns_cost=len(calls) == 1)
         return True
 
@@ -128,7 +128,7 @@ def survey_log(log: Log) -> Survey:
     return Survey(log, operations, calls, bill if known else None, days, dict(totals.skipped))
 
 
-def _name(group: Group, field: str | None, tally: Tally) -> str:
+def _name(group: Group, field: str | None, tally: CallTally) -> str:
     if group.name:
         return tally.name
     if tally.shared_words is None and field:
@@ -138,7 +138,7 @@ def _name(group: Group, field: str | None, tally: Tally) -> str:
     return name_from_words(" ".join([*phrases[-1:], *(tally.shared_words or ())]))
 
 
-def _match(grouping: Grouping, group: Group, groups: set[Group], name: str, tally: Tally) -> Match | None:
+def _match(grouping: Grouping, group: Group, groups: set[Group], name: str, tally: CallTally) -> Match | None:
     if group.name:
         is_enough = name.casefold() == group.name and all(each.name for each in groups)
         return None if is_enough else Match(name=tally.name)
@@ -149,7 +149,7 @@ def _match(grouping: Grouping, group: Group, groups: set[Group], name: str, tall
 
 
 def _operation(
-    name: str, tally: Tally, match: Match | None, field: str | None, bill: float, days: int | None, today: date
+    name: str, tally: CallTally, match: Match | None, field: str | None, bill: float, days: int | None, today: date
 ) -> SurveyedOperation:
     named = [model for model, _ in tally.models.most_common() if model]
     model = max(named, key=lambda each: tally.usable[each], default="")

@@ -15,7 +15,7 @@ _CHARS_PER_TOKEN = 4
 _MOST_MODELS = 100
 
 
-class Tally:
+class CallTally:
     def __init__(self, first: LoggedCall) -> None:
         self.name = first.name
         self.shared_words: list[str] | None = None  # of the first prompts, in their order

@@ -23,7 +23,7 @@ from flash_eval_pipeline.parity.golden.profile import stored_reading
 from flash_eval_pipeline.parity.golden.samples import Sample
 from flash_eval_pipeline.parity.lock_file import read_lock
 from flash_eval_pipeline.scorers.cascade.certifying import Rung, Trial, certify, most_flagged, rungs
-from flash_eval_pipeline.scorers.cascade.fitting import MOST_ROWS, Lesson, fit
+from flash_eval_pipeline.scorers.cascade.fitting import MOST_ROWS, FittingExample, fit
 from flash_eval_pipeline.scorers.cascade.policy import Certificate, Policy, request_text, usable
 from flash_eval_pipeline.scorers.cascade.ranking import Ranker
 from flash_eval_pipeline.storage.atomic import exclusive
@@ -72,9 +72,9 @@ def new_policy(bench: Bench, others: Sequence[Sample], answers_date: date) -> Po
     answered = [each for each in fitting if not bench.is_unanswered(bench.first, each.input_id)]
     if len(answered) < (1 - _MOST_UNANSWERED) * len(fitting):
         return "unanswered calls"
-    costs, extra = _relative_costs(bench), _other_lessons(bench, others)
+    costs, extra = _relative_costs(bench), _other_examples(bench, others)
     allowance = most_flagged(len(parts.certifying), gates.max_flagged_share) / len(parts.certifying)
-    fitted = fit(_lessons(bench, answered), extra, costs, allowance, bench.scorer)
+    fitted = fit(_examples(bench, answered), extra, costs, allowance, bench.scorer)
     held, had_all_matched = certified(bench, fitted.ranker, fitted.thresholds)
     # A rough saving will do here. The record's is exact.
     needed = len(parts.certifying) * (gates.min_savings + sum(costs[key] for key in fitted.ranker.models))
@@ -126,10 +126,10 @@ def _relative_costs(bench: Bench) -> dict[str, float]:
     return {key: float(cost / dear) if dear and cost is not None else _GUESSED_COST for key, cost in costs.items()}
 
 
-def _lessons(bench: Bench, samples: Sequence[Sample]) -> list[Lesson]:
+def _examples(bench: Bench, samples: Sequence[Sample]) -> list[FittingExample]:
     costs, scorer = BaselineCalls.of(bench).cost, bench.scorer
     return [
-        Lesson(
+        FittingExample(
             bench.parts.fitting[sample.input_id],
             request_text(request),
             stored_reading(sample, scorer),
@@ -145,11 +145,11 @@ def _lessons(bench: Bench, samples: Sequence[Sample]) -> list[Lesson]:
     ]
 
 
-def _other_lessons(bench: Bench, samples: Sequence[Sample]) -> list[Lesson]:
-    lessons = []
+def _other_examples(bench: Bench, samples: Sequence[Sample]) -> list[FittingExample]:
+    examples = []
     for sample in samples:
         with suppress(FlashEvalError):  # the prompt names a field that this row lacks
             text = request_text(bench.requests([sample])[0])
             group = sample.conversation_id or kinship(sample).wording
-            lessons.append(Lesson(group, text, stored_reading(sample, bench.scorer)))
-    return lessons
+            examples.append(FittingExample(group, text, stored_reading(sample, bench.scorer)))
+    return examples

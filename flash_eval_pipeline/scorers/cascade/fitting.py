@@ -25,7 +25,7 @@ _CLAIM_PENALTY, _EASE_PENALTY = 1.0, 3.0
 
 
 @dataclass(frozen=True)
-class Lesson:
+class FittingExample:
     """A request and the baseline's stored answer, with the cheap answers where they were paid for."""
 
     group: str
@@ -37,22 +37,26 @@ class Lesson:
 
 
 @dataclass(frozen=True)
-class Fit:
+class FittedPolicy:
     ranker: Ranker
     thresholds: list[int]  # from strict to loose
     expected_saving: float
 
 
 def fit(
-    lessons: Sequence[Lesson], others: Sequence[Lesson], costs: Mapping[str, float], allowance: float, scorer: Scorer
-) -> Fit:
+    examples: Sequence[FittingExample],
+    others: Sequence[FittingExample],
+    costs: Mapping[str, float],
+    allowance: float,
+    scorer: Scorer,
+) -> FittedPolicy:
     """The choice of models that is expected to save the most, while `allowance` of all answers are flagged.
 
     `costs` has each cheap model's mean cost as a share of the baseline's. `others` have no cheap answers.
     """
-    lessons = sorted(lessons, key=lambda lesson: lesson.group)[:MOST_ROWS]
-    texts = _Texts.of([*lessons, *others][:MOST_ROWS])
-    fits = (each for key in costs for each in _fits(key, lessons, texts, costs, allowance, scorer))
+    examples = sorted(examples, key=lambda example: example.group)[:MOST_ROWS]
+    texts = _Texts.of([*examples, *others][:MOST_ROWS])
+    fits = (each for key in costs for each in _fits(key, examples, texts, costs, allowance, scorer))
     return max(fits, key=lambda each: (round(each.expected_saving, 3), -len(each.ranker.models)))
 
 
@@ -68,7 +72,7 @@ class _Texts:
     held_out: list[list[int]]  # each request's prediction, by weights that were fitted without it
 
     @classmethod
-    def of(cls, rows: Sequence[Lesson]) -> "_Texts":
+    def of(cls, rows: Sequence[FittingExample]) -> "_Texts":
         texts = [row.text for row in rows]
         margins = _shared_start(texts), _shared_start([text[::-1] for text in texts])
         seen = [window(text, margins) for text in texts]
@@ -81,24 +85,29 @@ class _Texts:
 
 
 def _fits(
-    key: str, lessons: Sequence[Lesson], texts: _Texts, costs: Mapping[str, float], allowance: float, scorer: Scorer
-) -> Iterator[Fit]:
+    key: str,
+    examples: Sequence[FittingExample],
+    texts: _Texts,
+    costs: Mapping[str, float],
+    allowance: float,
+    scorer: Scorer,
+) -> Iterator[FittedPolicy]:
     """With this model's answer to keep, and each choice of the others as second opinions."""
-    own = [n for n, lesson in enumerate(lessons) if key in lesson.answers]
-    fine = np.array([not lessons[n].flagged[key] for n in own], dtype=float).reshape(-1, 1)
-    groups, said = _groups([lessons[n] for n in own]), [words(window(lessons[n].answers[key].text)) for n in own]
+    own = [n for n, example in enumerate(examples) if key in example.answers]
+    fine = np.array([not examples[n].flagged[key] for n in own], dtype=float).reshape(-1, 1)
+    groups, said = _groups([examples[n] for n in own]), [words(window(examples[n].answers[key].text)) for n in own]
     easy_request, by_request = word_regression([texts.words[n] for n in own], fine, groups, _EASE_PENALTY)
     easy_answer, by_answer = word_regression(said, fine, groups, _EASE_PENALTY)
     ease = {n: by_request[place] + by_answer[place] for place, n in enumerate(own)}
-    bill = sum(lesson.baseline_cost for lesson in lessons) or 1
+    bill = sum(example.baseline_cost for example in examples) or 1
     rest = [other for other in costs if other != key]
     for models in ([key, *chosen] for size in range(len(costs)) for chosen in combinations(rest, size)):
         rows = {}
         for n in own:
-            if (lesson := lessons[n]).answers.keys() >= set(models):
-                found = clues(texts.words[n], len(lesson.text), [lesson.answers[each] for each in models], scorer)
+            if (example := examples[n]).answers.keys() >= set(models):
+                found = clues(texts.words[n], len(example.text), [example.answers[each] for each in models], scorer)
                 rows[n] = signals(found, texts.claims, texts.held_out[n], ease[n])
-        flagged = [lessons[n].flagged[key] for n in rows]
+        flagged = [examples[n].flagged[key] for n in rows]
         weights, risks = logistic(np.array(list(rows.values())) / UNIT, flagged, len(texts.claims))
         ranker = Ranker(
             models=models,
@@ -110,9 +119,9 @@ def _fits(
             weights=weights,
         )
         scores = sorted((weighed(weights, row, texts.seen[n]) for n, row in rows.items()), reverse=True)
-        spared = _spared(risks, np.array([lessons[n].baseline_cost for n in rows]), allowance * len(lessons))
+        spared = _spared(risks, np.array([examples[n].baseline_cost for n in rows]), allowance * len(examples))
         thresholds = [*dict.fromkeys(scores[:: -(-len(scores) // _THRESHOLDS) or 1]), _KEEP_ALL]
-        yield Fit(ranker, thresholds, spared / bill - sum(costs[each] for each in models))
+        yield FittedPolicy(ranker, thresholds, spared / bill - sum(costs[each] for each in models))
 
 
 def _spared(risks: NDArray[np.float64], costs: NDArray[np.float64], flags: float) -> float:
@@ -127,5 +136,5 @@ def _shared_start(texts: Sequence[str]) -> int:
     return next((n for n, character in enumerate(first) if character != last[n]), len(first))
 
 
-def _groups(rows: Sequence[Lesson]) -> list[str]:
+def _groups(rows: Sequence[FittingExample]) -> list[str]:
     return [row.group for row in rows]

@@ -19,7 +19,7 @@ _SHOWN_CHARS = 300
 
 
 @dataclass(slots=True)
-class Match:
+class TreeMatch:
     """The running count of one comparison."""
 
     worth: float  # of a shared path against a matching value, when items are paired
@@ -95,7 +95,7 @@ class Match:
 
     def _trial(self, one: Node, other: Node) -> tuple[int, int]:
         """The values and the paths that these two would share."""
-        trial = Match(self.worth)
+        trial = TreeMatch(self.worth)
         trial.add(one, other)
         self.had_choice |= trial.had_choice
         return trial.matched, one.leaves + other.leaves - trial.paths
@@ -112,12 +112,12 @@ class Match:
         ]
 
 
-def best_match(one: Node | None, other: Node | None) -> Match:
+def best_match(one: Node | None, other: Node | None) -> TreeMatch:
     """The score is a ratio, so the best pairing depends on it: each round pairs by the last one's score."""
-    best = Match(worth=0.5)
+    best = TreeMatch(worth=0.5)
     best.add(one, other)
     while best.had_choice and not best.is_long and best.worth != float(best.score):
-        again = Match(worth=float(best.score))
+        again = TreeMatch(worth=float(best.score))
         again.add(one, other)
         if again.score <= best.score:
             break
