@@ -69,6 +69,8 @@ def explain(
 
 
 def _told(trail: dict[str, Any]) -> str:
+    from flash_eval_pipeline.llm.formats.transcript import spoken_answer
+
     sample = trail["sample"]
     lines = [
         f"{trail['operation']}: {sample['input_id']}",
@@ -76,7 +78,7 @@ def _told(trail: dict[str, Any]) -> str:
         _fact("Frozen", f"on {trail['frozen_at']:%Y-%m-%d} in golden set {short(trail['golden_hash'])}"),
         _fact("Slices", ", ".join(trail["slices"])),
         _fact("Input", sample["input_text"]),
-        _fact("Stored", sample["haiku_output"]),
+        _fact("Stored", spoken_answer(sample["haiku_output"])),
     ]
     for answer in trail["answers"]:
         verdict = answer["verdict"]
@@ -84,7 +86,7 @@ def _told(trail: dict[str, Any]) -> str:
         lines += [
             f"  {answer['model']}{'' if verdict else ' (the baseline, rerun)'}",
             _fact("Prompt", answer["prompt"], 4),
-            _fact("Answer", answer["output"], 4),
+            _fact("Answer", spoken_answer(answer["output"] or ""), 4),
             _fact("Call", answer["output"] is not None and _call(answer), 4),
             _fact("Outcome", ": ".join(filter(None, (answer["outcome"], answer["reason"]))), 4),
             *(_fact(name.title(), ", ".join(answer[name]), 4) for name in ("missed", "extra", "tags")),

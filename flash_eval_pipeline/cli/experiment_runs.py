@@ -35,6 +35,8 @@ def run_experiment(
             tell(f"No call is made, since {change}. These are the stored results.")
             return refresh_experiment(contract, experiment)
     stages.freeze(request)
+    for loss in () if stages.partition.has(JUDGE_CALLS) else stages.frozen.design.losses:
+        tell(f"Before any call: {loss}")
     return _materialize(stages, results_only=False)
 
 
@@ -79,6 +81,8 @@ def show_summary(contract: Contract, summary: Summary, as_json: bool) -> None:
 
 def print_plan(contract: Contract, request: ExperimentRequest, as_json: bool) -> None:
     frozen = resolve(contract, request)
+    for loss in frozen.design.losses:
+        tell(f"Warning: {loss}")
     arms, judge = ExperimentStages(contract, request.experiment).caller(frozen).plan()
     plans = [*(("contestant", plan) for plan in arms), *(("judge", plan) for plan in judge)]
     costs = [plan.estimated_cost_usd for _, plan in plans if plan.estimated_cost_usd is not None]

@@ -12,6 +12,7 @@ from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.parity.drift import Drift
+from flash_eval_pipeline.parity.golden.replay import translation_warnings
 from flash_eval_pipeline.parity.plan import plan_runs, require_run_date
 from flash_eval_pipeline.parity.records.caveats import run_caveats
 from flash_eval_pipeline.parity.records.details import DecisionRecord, stored_record
@@ -42,6 +43,9 @@ def run_parity(
 ) -> list[DecisionRecord]:
     """Check every operation before the first one pays for anything, then materialize each."""
     plans = plan_runs(contract, operations, day, permission, golden)
+    for plan in plans:
+        for warning in translation_warnings(plan.golden, plan.rules):
+            tell(f"Before any call: {plan.partition.operation}: {warning}")
     in_hand: TablesInHand = {}
     runs = [Stages(contract, plan.partition, permission, plan=plan, in_hand=in_hand) for plan in plans]
     reuse = permission.reuse.isoformat() if permission.reuse else None

@@ -8,6 +8,7 @@ from typing import Any
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.calls import Call, CallResult, NoAnswer
 from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.core.contract.models import Settings
 from flash_eval_pipeline.core.errors import Unreadable
 from flash_eval_pipeline.core.prices import PricePeriod
 from flash_eval_pipeline.core.requests import Request
@@ -86,8 +87,9 @@ class Caller:
     @cached_property
     def _arm_calls(self) -> list[Call]:
         return [
-            Call(arm.key, each.input_id, Request.plain(each.messages, arm.settings))
+            Call(arm.key, each.input_id, replace(request, settings=arm.settings))
             for each in self._frozen.inputs
+            for request in [each.logged_request or Request.plain(each.messages, Settings())]
             for arm in self._design.arms
         ]
 

@@ -8,7 +8,7 @@ from uuid import UUID
 
 from flash_eval_pipeline.core.contract.models import Settings
 from flash_eval_pipeline.core.hashing import trace_id
-from flash_eval_pipeline.core.record import Record
+from flash_eval_pipeline.core.record import Record, added
 from flash_eval_pipeline.llm.families import family_of
 from flash_eval_pipeline.pairwise.tables import ArmAnswer, Input
 from flash_eval_pipeline.storage.sources import SourceQuery
@@ -39,6 +39,7 @@ class Design(Record):
     query: SourceQuery
     left_out: dict[str, int]
     created_at: datetime
+    losses: tuple[str, ...] = added(())  # what the logged requests hold that does not reach a model
 
     @property
     def models(self) -> tuple[str, ...]:

@@ -13,9 +13,13 @@ from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.contract.sources import FieldMap, Source
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.limits import MAX_SAMPLE_CHARS
+from flash_eval_pipeline.llm.formats.rows import logged_call
+from flash_eval_pipeline.llm.formats.selection import read_operation
+from flash_eval_pipeline.llm.formats.stored import dump_request
+from flash_eval_pipeline.llm.formats.transcript import joined, spoken_turns
 from flash_eval_pipeline.pairwise.tables import Input
 from flash_eval_pipeline.storage.files import Row
-from flash_eval_pipeline.storage.sources import SourceQuery, read_source
+from flash_eval_pipeline.storage.sources import SourceQuery
 
 _ROLES = ("system", "developer", "user", "assistant")
 _UNDATED = datetime.min.replace(tzinfo=UTC)
@@ -33,7 +37,7 @@ def latest_inputs(contract: Contract, surface: str, source: Source, count: int |
     fields = source.fields
     if "text" not in fields.model_fields_set:
         fields = fields.model_copy(update={"text": "prompt"})
-    extraction = read_source(contract, source, until=until, operation=surface, columns=[fields.id])
+    extraction = read_operation(contract, source, until, surface, [fields.request] if fields.request else [])
     left_out: Counter[str] = Counter()
     oldest_first: list[tuple[datetime, int, str]] = []
     kept: dict[str, Row] = {}
@@ -56,7 +60,9 @@ def latest_inputs(contract: Contract, surface: str, source: Source, count: int |
 
 def _usable(rows: Iterator[Row], fields: FieldMap, left_out: Counter[str]) -> Iterator[tuple[str, Row]]:
     for row in rows:
-        if row.get(fields.text) is None and not row.items("messages"):
+        if fields.request and not (call := logged_call(row, fields)).request:
+            left_out[str(call.problem)] += 1
+        elif not fields.request and row.get(fields.text) is None and not row.items("messages"):
             left_out[f"no `{fields.text}` or `messages`"] += 1
         elif (input_id := row.identifier(fields.id)) is None:
             left_out["no id"] += 1
@@ -69,16 +75,17 @@ def _moment(row: Row, fields: FieldMap) -> datetime | None:
 
 
 def _input(input_id: str, row: Row, fields: FieldMap) -> Input:
-    messages = _messages(row, fields)
-    turns = [f"{message['role']}: {message['content']}" for message in messages]
-    prompt = messages[0]["content"] if len(messages) == 1 else "\n\n".join(turns)
+    request = logged_call(row, fields).request if fields.request else None
+    messages = spoken_turns(request) if request else _messages(row, fields)
+    prompt = joined(messages)
     context = row.text("context")
     if len(prompt) + len(context or "") > MAX_SAMPLE_CHARS:
         raise FlashEvalError(
             f"{row.where}: the prompt is over the limit of {MAX_SAMPLE_CHARS:,} characters. Shorten it."
         )
     as_json = json.dumps(messages, ensure_ascii=False)
-    return Input(input_id, prompt, as_json, context, row.identifier("user_id"), _moment(row, fields))
+    logged = dump_request(request) if request else None
+    return Input(input_id, prompt, as_json, context, row.identifier("user_id"), _moment(row, fields), logged)
 
 
 def _messages(row: Row, fields: FieldMap) -> list[Message]:

@@ -13,6 +13,7 @@ from flash_eval_pipeline.core.contract.base import Name
 from flash_eval_pipeline.core.contract.sources import Source
 from flash_eval_pipeline.core.contract.surfaces import Judge, Surface
 from flash_eval_pipeline.core.errors import FlashEvalError, suggest
+from flash_eval_pipeline.llm.formats.losses import loss_warnings
 from flash_eval_pipeline.llm.weights import adapter_version
 from flash_eval_pipeline.pairwise.design import Design, Frozen, Player
 from flash_eval_pipeline.pairwise.inputs import latest_inputs
@@ -125,6 +126,7 @@ def _drawn(contract: Contract, request: ExperimentRequest) -> Frozen:
             + (f", and {request.sample_size:,} are asked for." if request.sample_size else ".")
             + f"{left_out} Add inputs{', or lower --sample-size' * bool(draw.inputs)}."
         )
+    logged = [asked for each in draw.inputs if (asked := each.logged_request)]
     design = Design(
         contract_id=contract.id,
         experiment=request.experiment,
@@ -134,6 +136,7 @@ def _drawn(contract: Contract, request: ExperimentRequest) -> Frozen:
         rubric=rubric,
         query=draw.query,
         left_out=draw.left_out,
+        losses=tuple(loss_warnings(logged, {arm.key: (contract.model(arm.key), arm.settings) for arm in arms})),
         created_at=clock.now().replace(microsecond=0),
     )
     return Frozen(design, draw.inputs)

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from flash_eval_pipeline.core.calls import Message, Stop, Usage
+from flash_eval_pipeline.core.requests import Request
+from flash_eval_pipeline.llm.formats.stored import load_request
 from flash_eval_pipeline.scorers.judge import Preference
 from flash_eval_pipeline.storage.tables import Published, Stored, Table
 
@@ -28,6 +30,11 @@ class Input:
     context: Annotated[str | None, "What is known about the user. Only the judge and the raters see it."]
     user_id: Annotated[str | None, "Whose prompt it is, where the source says."]
     timestamp: Annotated[datetime | None, "When it was asked, where the source says."]
+    request: Annotated[str | None, "The logged request, as JSON. It is sent in place of `messages_json`."] = None
+
+    @property
+    def logged_request(self) -> Request | None:
+        return load_request(self.request) if self.request else None
 
     @property
     def messages(self) -> tuple[Message, ...]:

@@ -66,6 +66,7 @@ def warnings(summary: Summary) -> list[str]:
 def _about_calls(summary: Summary) -> Iterator[str]:
     for reason, rows in summary.design.left_out.items():
         yield f"Left out of the inputs: {count(rows, 'row')} ({reason})."
+    yield from summary.design.losses
     for arm in summary.arms.values():
         for reason, inputs in arm.missing.items():
             yield f"{arm.model} gave no answer to {count(inputs, 'input')}, whose pairs are counted apart. {reason}"

@@ -88,6 +88,8 @@ def _comparisons(contract: Contract) -> Iterator[Compared]:
             asked = inputs[a.input_id]
             if asked.input_id in erased_calls or (asked.user_id and user_hash(asked.user_id) in erased_users):
                 continue
+            if (request := asked.logged_request) and (request.tools or asked.messages != request.messages):
+                continue  # An example is text alone, so its tools and images would be lost.
             yield Compared(
                 asked.input_id,
                 asked.user_id,

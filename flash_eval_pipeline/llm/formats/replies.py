@@ -50,14 +50,13 @@ def _read(value: Any, depth: int) -> Response:
         case {"error": error} if error:
             raise Unreadable(FAILED)
         case {"choices": [{"message": dict()}, *_]}:
-            return _whole(openai.read(document), document.get("usage"))
+            return _whole(openai.read(document))
         case {"choices": [{"text": str(text)} as choice, *_]}:
             return _of_messages([{"role": "assistant", "content": text}], document | choice)
         case {"type": "message", "content": list(), "stop_reason": str()}:
-            return _whole(anthropic.read(document), document.get("usage"))
+            return _whole(anthropic.read(document))
         case {"candidates": _} | {"promptFeedback": _} | {"prompt_feedback": _}:
-            reply = gemini.in_camel_case(document)
-            return _whole(google.read(reply), reply.get("usageMetadata"))
+            return _whole(google.read(gemini.in_camel_case(document)))
         case {"output": list(items)} if document.get("object") == "response" or "status" in document:
             return _of_messages(items, document)
         case {"message": dict(message)}:
@@ -87,10 +86,10 @@ def _wrapper(document: dict[str, Any]) -> str | None:
     return None
 
 
-def _whole(response: Response, usage: Any) -> Response:
-    """Logging tools drop the reason for an ordinary stop, and add cache counts under names of their own."""
+def _whole(response: Response) -> Response:
+    """Some logging tools drop the reason for an ordinary stop."""
     stop = "complete" if response.stop_reason is None and response.stop == "failed" else response.stop
-    return replace(response, text=storable(response.text), stop=stop, usage=read_usage(usage))
+    return replace(response, text=storable(response.text), stop=stop)
 
 
 def _of_messages(messages: list[Any], about: dict[str, Any]) -> Response:

@@ -16,12 +16,12 @@ def spoken_turns(request: Request) -> list[Message]:
 
 def transcript(request: Request) -> str:
     """The whole request as one text."""
-    return _joined(spoken_turns(request))
+    return joined(spoken_turns(request))
 
 
 def input_text(request: Request) -> str:
     """What is particular to this call: the conversation without the instructions that it shares with others."""
-    return _joined([turn for turn in _turns(request) if turn["role"] not in _INSTRUCTING]) or "[no text]"
+    return joined([turn for turn in _turns(request) if turn["role"] not in _INSTRUCTING]) or "[no text]"
 
 
 def spoken_answer(output: str) -> str:
@@ -30,7 +30,8 @@ def spoken_answer(output: str) -> str:
     return "\n".join(filter(None, [text, *map(_spoken, calls)]))
 
 
-def _joined(turns: list[Message]) -> str:
+def joined(turns: list[Message]) -> str:
+    """A lone user's turn is its own words; in a conversation, each turn has its role written in."""
     if [turn["role"] for turn in turns] == ["user"]:
         return turns[0]["content"]
     return "\n\n".join(f"{turn['role']}: {turn['content']}" for turn in turns)

@@ -12,7 +12,8 @@ from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.contract.sources import FieldMap, Source
 from flash_eval_pipeline.core.errors import FlashEvalError
-from flash_eval_pipeline.parity.golden.logged import ANSWERED_BY, is_baseline, read_operation, refuse_envelopes
+from flash_eval_pipeline.llm.formats.selection import read_operation
+from flash_eval_pipeline.parity.golden.logged import ANSWERED_BY, is_baseline, refuse_envelopes
 from flash_eval_pipeline.parity.golden.pool import ANOTHER_MODEL, DUPLICATE, Pool
 from flash_eval_pipeline.parity.golden.samples import DRAW_VERSION, GoldenSet, Manifest, hash_samples
 from flash_eval_pipeline.parity.golden.strata import draw
@@ -41,12 +42,10 @@ def extract(
     if draw_version > 1 and (source.traffic or source.langfuse) and not names.usage:
         names = names.model_copy(update={"usage": "usage"})
     source = source.model_copy(update={"fields": names})
-    extraction = read_operation(contract, source, until, operation, ids)
-    rows = (
-        decoded(extraction.rows, [names.text, names.baseline, *filter(None, [names.truth])])
-        if draw_version > 1
-        else extraction.rows
-    )
+    columns = [names.request or names.text, names.response or names.baseline]
+    extraction = read_operation(contract, source, until, operation, columns, ids)
+    texts = [names.text, names.baseline, *filter(None, [names.truth])]
+    rows = decoded(extraction.rows, texts) if draw_version > 1 else extraction.rows
     if ids is None and not names.request and any(model.is_called for model in rules.models.values()):
         rows = refuse_envelopes(rows, names)
     with closing(Pool(source, Scorer(rules.scoring), sorted(fields))) as pool:

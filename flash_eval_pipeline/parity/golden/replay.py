@@ -1,11 +1,13 @@
 """What a reader should know about replaying a golden set's logged requests."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from flash_eval_pipeline.core.calls import split_stored_text
+from flash_eval_pipeline.core.contract.models import Model
 from flash_eval_pipeline.core.requests import Request
-from flash_eval_pipeline.parity.golden.logged import ANSWERED_BY, OF_NO_OPERATION
+from flash_eval_pipeline.llm.formats.losses import loss_warnings
+from flash_eval_pipeline.llm.formats.selection import OF_NO_OPERATION
+from flash_eval_pipeline.parity.golden.logged import ANSWERED_BY
 from flash_eval_pipeline.parity.golden.samples import GoldenSet, Sample
 from flash_eval_pipeline.parity.rules import Rules
 from flash_eval_pipeline.reporting.formats import count
@@ -19,7 +21,16 @@ def replay_warnings(golden: GoldenSet, rules: Rules) -> Iterator[str]:
     yield from _conversations(golden.samples, logged)
     if any(model.replays for model in rules.models.values()):
         yield from _missing_tools(logged)
-        yield from _dropped(logged)
+        yield from translation_warnings(golden, rules)
+
+
+def translation_warnings(golden: GoldenSet, rules: Rules) -> Iterator[str]:
+    models = {
+        key: (Model.model_construct(provider=each.provider, model=each.model, base_url=each.address), each.settings)
+        for key, each in rules.models.items()
+        if each.replays
+    }
+    return loss_warnings([request for each in golden.samples if models and (request := each.logged_request)], models)
 
 
 def _not_its_traffic(left_out: dict[str, int]) -> Iterator[str]:
@@ -58,12 +69,3 @@ def _missing_tools(logged: _Logged) -> Iterator[str]:
             f"In {count(missing, 'sample')} the stored answer calls a tool, but the logged request defines none, so "
             "no model can match it. Log the tools with each request."
         )
-
-
-def _dropped(logged: _Logged) -> Iterator[str]:
-    if dropped := Counter(what for _, request in logged for what in request.dropped):
-        yield f"Not replayed as logged, to any model: {_listed(dropped)}."
-
-
-def _listed(counts: Counter[str]) -> str:
-    return "; ".join(f"{what} ({count(samples, 'sample')})" for what, samples in counts.most_common(10))
