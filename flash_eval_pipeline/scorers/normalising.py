@@ -13,7 +13,7 @@ _MARKS = str.maketrans(
     dict.fromkeys("\u2010\u2011\u2012\u2013\u2212", "-") | {"♯": "#", "\u066b": ".", "\u066c": None, "٪": "%"}
 )
 _PLAIN = re.compile(r"[a-z0-9 ]*")
-_NUMBER = re.compile(r"\d+(?:[.,]\d+)+")
+_NUMBER = re.compile(r"(?<!\d)\d+(?:[.,]\d+)+")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:,\d{2,3})*,\d{3}(?:\.\d+)?")
 
 _UNIT = "[%‰‱$¢-¥֏؋৳฿៛\u20a0-\u20c0]"

@@ -36,8 +36,8 @@ class TagScorer(ListScorer):
         found = compare_lists(expected, given, {key: key for key in expected if key in given}, set())
         found.tags = ["extra_tag"] * bool(found.extra) + ["missed_tag"] * bool(found.missed)
         found.differences = [
-            *(Difference(self._name(tag), tag, None) for tag in found.missed),
-            *(Difference(self._name(tag), None, tag) for tag in found.extra),
+            *(Difference(self._shown(tag), tag, None) for tag in found.missed),
+            *(Difference(self._shown(tag), None, tag) for tag in found.extra),
         ]
         return found
 
@@ -49,7 +49,7 @@ class TagScorer(ListScorer):
     def guidance(self) -> str:
         return super().guidance + f" The tags are: {', '.join(self.rules.labels)}." * (not self.rules.any_tag)
 
-    def _name(self, tag: str) -> str:
+    def _shown(self, tag: str) -> str:
         """One name for a tag in every sample, however each spells it."""
         return self._known.get(_key(tag)) or normalise_theme(tag)
 

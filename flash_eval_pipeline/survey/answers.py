@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from flash_eval_pipeline.core.calls import Response
-from flash_eval_pipeline.core.contract.operations import SENTIMENTS
+from flash_eval_pipeline.core.contract.scoring import SENTIMENTS
 from flash_eval_pipeline.llm.formats.rows import LoggedCall
 
 _EXAMPLES = 200

@@ -44,6 +44,4 @@ def test_a_new_scorer_is_one_class_and_one_entry(tmp_path, monkeypatch):
 def test_nothing_branches_on_a_scorers_name():
     branch = re.compile(rf"""scorer"?,? ?(==|!=|"?in"?,?) ?[(\[{{]?["']({"|".join(SCORERS)})["']""")
     files = (file for kind in ("py", "j2") for file in Path(flash_eval_pipeline.__file__).parent.rglob(f"*.{kind}"))
-    assert [
-        file.name for file in files if file.name != "proposal.py" and branch.search(file.read_text(encoding="utf-8"))
-    ] == []
+    assert [file.name for file in files if branch.search(file.read_text(encoding="utf-8"))] == []

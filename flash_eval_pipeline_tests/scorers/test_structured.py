@@ -203,7 +203,7 @@ def test_a_tool_call_is_no_answer_to_another_scorer(name):
 def test_tags_are_compared_whole():
     free = scorer("tags", any_tag=True, synonyms={"cc": "Credit card"})
     assert compare(free, ["credit_card", "Fraud"], "fraud, CC, fraud").score == 1
-    found = compare(free, ["credit card", "fraud"], ["credit", "fraud"])
+    found = compare(free, ["credit card", "fraud"], ["credit", {"name": "fraud"}])
     assert (found.score, [each.name for each in found.differences]) == (HALF, ["credit card", "credit"])
     listed = scorer("tags", labels=["fraud", "credit_card"], synonyms={"scam": "fraud"})
     assert compare(listed, ["fraud", "Credit Card"], {"tags": ["scam"]}).differences == [
