@@ -152,7 +152,7 @@ def rules_of(contract: Contract, name: str, locked: Rules | None = None) -> Rule
 def _gates(operation: Operation) -> Gates:
     if not operation.referee or operation.gates.max_net_regression is not None:
         return operation.gates
-    margin = _MARGIN_FOR_TEXT if operation.scorer == "text" else _MARGIN
+    margin = _MARGIN_FOR_TEXT if scorer_entry(operation.scorer).seldom_equal else _MARGIN
     return operation.gates.model_copy(update={"max_net_regression": margin})
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from flash_eval_pipeline.core.contract.operations import Gates
+from flash_eval_pipeline.core.contract.scoring import scorer_entry
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.reporting.formats import count
 from flash_eval_pipeline.storage.files.listing import is_url
@@ -77,7 +78,7 @@ def _add_operation(proposal: Proposal, surveyed: SurveyedOperation, *, is_replay
     proposal.operations[name] = keys
     if fit.question:
         proposal.gaps["operations", name, "scorer"] = fit.question
-    if fit.scorer == "entities":
+    if "aliases" in scorer_entry(str(fit.scorer)).options:
         keys["aliases"] = "alias_table/aliases.csv"
     if not is_replayed:
         starter = None if fit.options else _STARTER_PROMPTS.get(str(fit.scorer))

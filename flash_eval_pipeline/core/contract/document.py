@@ -13,6 +13,7 @@ from flash_eval_pipeline.core.contract.base import Name
 from flash_eval_pipeline.core.contract.live import LiveKeys
 from flash_eval_pipeline.core.contract.models import Model
 from flash_eval_pipeline.core.contract.operations import Gates, Operation
+from flash_eval_pipeline.core.contract.scoring import scorer_entry
 from flash_eval_pipeline.core.contract.sources import Source
 from flash_eval_pipeline.core.contract.surfaces import Experiment, Judge, Surface
 from flash_eval_pipeline.core.contract.training import TrainingKeys
@@ -169,7 +170,7 @@ class Contract(AutomationKeys, LiveKeys, TrainingKeys):
         if operation.gates.standard == "no_worse":
             if not operation.referee:
                 raise ValueError(f"{where}: `standard: no_worse` needs a `referee`: truth, people or judge")
-            if operation.scorer == "text" and operation.gates.max_mean_drop is not None:
+            if scorer_entry(operation.scorer).seldom_equal and operation.gates.max_mean_drop is not None:
                 raise ValueError(f"{where}: free text would fail any `max_mean_drop`. Set it to null under its `gates`")
         if operation.referee == "judge" and not self.judge:
             raise ValueError(f"{where}: `referee: judge` needs `judge: {{model: KEY}}` at the top level")

@@ -22,6 +22,7 @@ class ScorerEntry:
     options: tuple[str, ...] = ()
     threshold: float = 1.0
     all_or_nothing: str | None = None  # what it gets right or wrong, if it gives no partial score
+    seldom_equal: bool = False  # good answers differ too, so a referee must compare them
 
 
 _HOME = "flash_eval_pipeline.scorers"
@@ -36,7 +37,7 @@ SCORERS = {
     "json": ScorerEntry(f"{_HOME}.json_fields:JsonScorer", ("compare",)),
     "tool_calls": ScorerEntry(f"{_HOME}.tool_calls:ToolCallScorer", ("compare",)),
     "tags": ScorerEntry(f"{_HOME}.tags:TagScorer", ("labels", "synonyms", "answer_key")),
-    "text": ScorerEntry(f"{_HOME}.free_text:TextScorer", all_or_nothing="text"),
+    "text": ScorerEntry(f"{_HOME}.free_text:TextScorer", all_or_nothing="text", seldom_equal=True),
 }
 _USERS_OWN = ScorerEntry(f"{_HOME}.custom:CustomScorer")
 
