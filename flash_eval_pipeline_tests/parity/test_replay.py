@@ -55,6 +55,13 @@ def test_a_sample_has_the_logs_answer_usage_model_and_conversation(tmp_path):
     assert any("6 samples are turns of 3 conversations" in warning for warning in setup.warnings)
 
 
+def test_a_call_that_was_billed_at_another_tier_keeps_it(tmp_path):
+    rows = chats(2)
+    rows[0]["response"]["service_tier"], rows[1]["response"]["service_tier"] = "flex", "default"
+    samples = setup_of(replay_project(tmp_path, rows)).golden.samples
+    assert [sample.usage.service_tier for sample in samples] == ["flex", None]
+
+
 def test_rows_that_are_no_reference_are_counted_by_reason(tmp_path):
     rows = chats(10)
     rows[0]["request"] = {"odd": "shape"}

@@ -41,6 +41,7 @@ class Sample:
     request: Annotated[str | None, "The logged request, as JSON, where `fields.request` is mapped."] = None
     conversation_id: Annotated[str | None, "The conversation that it is a turn of, where mapped."] = None
     truth: Annotated[str | None, "The right answer, where mapped. No prompt or slice can name it."] = None
+    service_tier: Annotated[str | None, "What its call was billed as, such as flex; null for standard."] = None
 
     @property
     def logged_request(self) -> Request | None:
@@ -50,7 +51,8 @@ class Sample:
     def usage(self) -> Usage | None:
         if self.input_tokens is None or self.output_tokens is None:
             return None
-        return Usage(self.input_tokens, self.output_tokens, self.cache_read_tokens or 0, self.cache_write_tokens or 0)
+        cached = self.cache_read_tokens or 0, self.cache_write_tokens or 0
+        return Usage(self.input_tokens, self.output_tokens, *cached, self.service_tier)
 
     def fields(self) -> dict[str, Any]:
         """What a prompt or a slice can name."""
