@@ -8,6 +8,7 @@ from datetime import date, datetime, timedelta
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.contract.sources import Match
 from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.llm.formats.rows import LoggedCall, logged_call
 from flash_eval_pipeline.storage.files import Row
 from flash_eval_pipeline.survey.answers import Fit
@@ -44,6 +45,7 @@ class SurveyedOperation:
     left_out: dict[str, int]
     match: Match | None  # None where the operation's name or the whole log is enough to choose its rows
     answer_field: str | None
+    example: Request | None
 
 
 @dataclass(frozen=True)
@@ -175,4 +177,5 @@ def _operation(
         left_out=dict(tally.left_out.most_common()),
         match=match,
         answer_field=field,
+        example=tally.example,
     )

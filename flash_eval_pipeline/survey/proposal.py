@@ -1,7 +1,6 @@
 """The contract that a survey suggests. What the log does not tell is left as a marked gap."""
 
 import os
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,16 +10,15 @@ from flash_eval_pipeline.core.contract.scoring import scorer_entry
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.reporting.formats import count
 from flash_eval_pipeline.storage.files.listing import is_url
+from flash_eval_pipeline.survey.challengers import carried, challengers_for, maker_of
 from flash_eval_pipeline.survey.names import free_name
 from flash_eval_pipeline.survey.operations import Survey, SurveyedOperation
-from flash_eval_pipeline.survey.savings import CANDIDATES, CheaperModel
 
 GAP = "TODO"
 PROMPT_GAP = f"{{# {GAP}: put production's prompt here, word for word. #}}\n{{{{ input_text }}}}\n"
 
 _MOST_OPERATIONS = 10
 _STARTER_PROMPTS = {"entities": "prompts/entities.md", "label": "prompts/sentiment.md", "themes": "prompts/themes.md"}
-_MAKERS = {"anthropic": r"claude-", "google": r"gemini-", "openai": r"(ft:)?(gpt-(?!oss)|chatgpt|o\d)"}
 _UNNAMED = "production"
 
 KeyPath = tuple[str, ...]
@@ -84,9 +82,9 @@ def _add_operation(proposal: Proposal, surveyed: SurveyedOperation, *, is_replay
         starter = None if fit.options else _STARTER_PROMPTS.get(str(fit.scorer))
         keys["prompt"] = starter or f"prompts/{free_name(name, ['entities', 'sentiment', 'themes'])}.md"
         proposal.gaps["operations", name, "prompt"] = f"Put production's own prompt in {keys['prompt']}."
-    if is_replayed or _maker(surveyed.model or ""):
-        keys["baseline"] = _add_baseline(proposal, surveyed.model)
-        keys["challengers"] = [_add_model(proposal, *each) for each in _challengers(surveyed)]
+    if is_replayed or maker_of(surveyed.model):
+        keys["baseline"] = _add_baseline(proposal, surveyed)
+        keys["challengers"] = [_add_model(proposal, entry) for entry in challengers_for(surveyed)]
         if not surveyed.cheaper:
             why = "No listed model is known to be cheaper for these calls. Name the ones to try."
             proposal.gaps["operations", name, "challengers"] = why
@@ -100,34 +98,20 @@ def _add_operation(proposal: Proposal, surveyed: SurveyedOperation, *, is_replay
         keys["source"] = source
 
 
-def _add_baseline(proposal: Proposal, model: str | None) -> str:
-    if provider := _maker(model or ""):
-        return _add_model(proposal, provider, str(model))
-    # Its address is not known, so it cannot be asked again.
-    key = _add_model(proposal, "openai", model or _UNNAMED)
-    proposal.baseline_reruns = 0
-    what = "" if model else "its name, "
-    proposal.gaps["models", key] = f"Give {what}its `price`, and to rerun it a `base_url` and `baseline_reruns: 1`."
+def _add_baseline(proposal: Proposal, surveyed: SurveyedOperation) -> str:
+    model, provider = surveyed.model, maker_of(surveyed.model)
+    entry = {"provider": provider or "openai", "model": model or _UNNAMED}
+    key = _add_model(proposal, entry)
+    if not provider:  # Its address is not known, so it cannot be asked again.
+        what = "" if model else "its name, "
+        proposal.gaps["models", key] = f"Give {what}its `price`, and to rerun it a `base_url` and `baseline_reruns: 1`."
+    if not provider or carried(entry, surveyed.example).refusal:
+        proposal.baseline_reruns = 0
     return key
 
 
-def _add_model(proposal: Proposal, provider: str, model: str) -> str:
-    entry = {"provider": provider, "model": model}
+def _add_model(proposal: Proposal, entry: dict[str, Any]) -> str:
     known = next((key for key, each in proposal.models.items() if each == entry), None)
-    key = known or free_name(model.rpartition("/")[2], proposal.models)
+    key = known or free_name(entry["model"].rpartition("/")[2], proposal.models)
     proposal.models[key] = entry
     return key
-
-
-def _challengers(surveyed: SurveyedOperation) -> list[tuple[str, str]]:
-    """Of the maker whose key the team has, its cheapest model and its dearest that still saves. Else the cheapest."""
-    maker = _maker(surveyed.model or "")
-    own: list[CheaperModel] = [each for each in surveyed.cheaper if each.provider == maker]
-    if picked := [*own[:1], *own[1:][-1:]] or surveyed.cheaper[:1]:
-        return [(each.provider, each.model) for each in picked]
-    provider = maker or "openai"
-    return [(provider, next(name for name in CANDIDATES[provider] if not (surveyed.model or "").startswith(name)))]
-
-
-def _maker(model: str) -> str | None:
-    return next((maker for maker, pattern in _MAKERS.items() if re.match(pattern, model)), None)

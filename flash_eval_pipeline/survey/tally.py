@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from datetime import date, datetime
 
 from flash_eval_pipeline.core.calls import Usage
+from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.llm.formats.rows import LoggedCall
 from flash_eval_pipeline.llm.formats.transcript import transcript
 from flash_eval_pipeline.survey.answers import Answers
@@ -27,6 +28,7 @@ class CallTally:
         self.tokens: defaultdict[str, TokenTotals] = defaultdict(TokenTotals)
         self.guessed_tokens: defaultdict[str, TokenTotals] = defaultdict(TokenTotals)  # where none are logged
         self.answers = Answers()
+        self.example: Request | None = None  # one with tools if there is any, since fewer models take those
 
     def add(self, call: LoggedCall, time: datetime | None, today: date, *, owns_cost: bool) -> None:
         """A row that holds the answers of several operations does not say which of them its cost is for."""
@@ -40,6 +42,8 @@ class CallTally:
         else:
             self.usable[model] += 1
             self.answers.add(call.response)
+            if not self.example or (call.request and call.request.tools and not self.example.tools):
+                self.example = call.request
         if call.request and (self.shared_words is None or self.calls <= _PROMPTS_COMPARED):
             words = " ".join(call.opening).split()[:_WORDS_COMPARED]
             earlier = words if self.shared_words is None else self.shared_words

@@ -12,7 +12,7 @@ from flash_eval_pipeline.core.calls import Call, NoAnswer
 from flash_eval_pipeline.core.contract import Contract, load_contract
 from flash_eval_pipeline.core.errors import FlashEvalError, suggest
 from flash_eval_pipeline.core.requests import Request
-from flash_eval_pipeline.llm.engine import Scope, answer_calls, check_ready
+from flash_eval_pipeline.llm.engine import Scope, answer_calls, check_ready, plan_calls
 from flash_eval_pipeline.llm.pricing import price_schedule
 from flash_eval_pipeline.parity.amendments import rules_now, unamended
 from flash_eval_pipeline.parity.lock_file import read_lock
@@ -67,6 +67,7 @@ def _operation(contract: Contract, name: str, golden: Path | None) -> Iterator[R
     setup = prepare(contract, lock, name, DrawOptions(clock.today(), golden))
     recorded = [call for call in setup.calls if not call.request.turns]
     check_ready(contract, _scope(name), recorded)
+    plan_calls(contract, _scope(name), setup.calls)  # This refuses a model that can be sent none of the requests.
     manifest, size = setup.golden.manifest, len(setup.golden.samples)
     rows = formats.count(manifest.source_rows, "row")
     yield Remark("ok", name, f"{formats.count(size, 'sample')} of {rows} in {manifest.query.location}; prompts render.")

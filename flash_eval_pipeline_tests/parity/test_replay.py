@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 from datetime import timedelta
 
 import pytest
@@ -84,11 +85,17 @@ def test_what_does_not_reach_a_model_is_named_and_counted(tmp_path):
     rows[2]["request"]["messages"][1]["content"] = [{"type": "input_audio", "input_audio": {"data": "AA"}}]
     rows[3]["request"]["mood"] = "calm"
     rows[4]["response"] = shapes.REPLIES["a bare message"]
-    warnings = "\n".join(setup_of(replay_project(tmp_path, rows)).warnings)
+    warnings = "\n".join(setup_of(replay_project(tmp_path, rows, scorer="tool_calls")).warnings)
     assert "`logit_bias` cannot be translated (2 requests)" in warnings
     assert "'cheap' is not sent 1 of the 5 requests" in warnings
     assert "the unknown setting `mood` (1 request)" in warnings
     assert "In 1 sample the stored answer calls a tool" in warnings
+
+
+def test_doctor_finds_a_model_that_can_be_sent_no_request(tmp_path):
+    rows = [logged(n, "Be brief.", "Where is it?", {"order": n}) for n in range(3)]
+    project = replay_project(tmp_path, rows, {"provider": "openai", "model": "gpt-6-luna"}, scorer="tool_calls")
+    assert re.search("problem +job: .* takes no tools .* `thinking: false`", project.cli("doctor").stdout)
 
 
 def test_logged_keys_are_not_frozen_even_where_a_slice_names_their_field(tmp_path):
@@ -169,7 +176,7 @@ def test_the_airline_agent(tmp_path):
     assert sorted(json.dumps(each.body, sort_keys=True) for each in server.requests) == sorted(
         json.dumps(row["request"], sort_keys=True) for row in rows
     )
-    assert (finding.challenger.tally.answered, finding.challenger.tally.flagged) == (141, 0)
+    assert (finding.tally.answered, finding.tally.flagged) == (141, 0)
     assert any("141 samples are turns of about 10 conversations" in warning for warning in setup.warnings)
 
 

@@ -174,3 +174,19 @@ def test_a_mongodb_collection_without_a_time_field(monkeypatch, project_from):
         monkeypatch.setenv("MONGODB_URI", uri)
         project = project_from(survey_log(open_log("mongo:app.calls", {}, None)))
         assert [len(golden.samples) for golden in golden_sets(project).values()] == [50] * 3
+
+
+@pytest.mark.parametrize(
+    ("answer", "request_keys", "settings"),
+    [
+        (lambda n: "ab"[n % 2], {}, {}),
+        (lambda n: {"order": n}, {}, {"thinking": False}),
+        (lambda n: "ab"[n % 2], {"temperature": 0}, {"thinking": False}),
+        (lambda n: "ab"[n % 2], {"max_tokens": 5}, {"thinking": False}),
+    ],
+)
+def test_a_challenger_does_not_think_where_that_would_spoil_the_replay(
+    survey_of, tmp_path, answer, request_keys, settings
+):
+    proposal = propose(survey_of(logged(n, "Sort it.", str(n), answer(n), **request_keys) for n in range(60)), tmp_path)
+    assert proposal.models["gpt-6-luna"] == {"provider": "openai", "model": "gpt-6-luna", **settings}

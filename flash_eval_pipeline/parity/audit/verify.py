@@ -120,7 +120,7 @@ class _Auditor:
         results, partition = self.results, self.results.partition
         journal = Journal.of(partition.output, "run", results.answers_date.isoformat(), partition.operation)
         paid = {
-            (entry.model, entry.repeat, entry.input_id, answer.text, answer.stop, answer.usage, answer.latency_ms)
+            (entry.model, entry.repeat, entry.input_id, answer.output, answer.stop, answer.usage, answer.latency_ms)
             for entry in journal.entries()
             for answer in [entry.answer]
         }
