@@ -13,6 +13,7 @@ from flash_eval_pipeline.cli import (
     run,
     survey,
     train,
+    trying,
     warehouse,
 )
 from flash_eval_pipeline.cli.shell import FriendlyErrors
@@ -25,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (project, survey, rules, calls, run, review, audit, warehouse, compare):
+for commands in (project, survey, rules, calls, trying, run, review, audit, warehouse, compare):
     app.add_typer(commands.app)
 app.add_typer(rules.aliases_app, name="aliases")
 app.add_typer(feedback.app, name="feedback")

@@ -1,4 +1,4 @@
-"""The statistics that several features share. Every interval is a 95% one."""
+"""The statistics that several features share. An interval is a 95% one, unless its `tail` says otherwise."""
 
 from collections.abc import Sequence
 from fractions import Fraction
@@ -12,24 +12,24 @@ from flash_eval_pipeline.core.record import exact
 Interval = tuple[float, float]
 
 _TAIL = 0.025
-_Z = 1.959963984540054
 _RESAMPLES = 2000
 _HALVINGS = 50
 
 
-def clopper_pearson(hits: float, trials: int) -> Interval:
+def clopper_pearson(hits: float, trials: int, tail: float = _TAIL) -> Interval:
     """The exact interval of a share."""
-    low = special.betaincinv(hits, trials - hits + 1, _TAIL) if hits > 0 else 0.0
-    high = special.betaincinv(hits + 1, trials - hits, 1 - _TAIL) if hits < trials else 1.0
+    low = special.betaincinv(hits, trials - hits + 1, tail) if hits > 0 else 0.0
+    high = special.betaincinv(hits + 1, trials - hits, 1 - tail) if hits < trials else 1.0
     return portable(low), portable(high)
 
 
-def tango(worse: float, better: float, samples: float) -> Interval:
+def tango(worse: float, better: float, samples: float, tail: float = _TAIL) -> Interval:
     """Tango's score interval of (worse - better) / samples, the difference of two shares of the same samples."""
-    return -_tango_high(better, worse, samples) + 0.0, _tango_high(worse, better, samples)
+    z = float(special.ndtri(1 - tail))
+    return -_tango_high(better, worse, samples, z) + 0.0, _tango_high(worse, better, samples, z)
 
 
-def _tango_high(worse: float, better: float, samples: float) -> float:
+def _tango_high(worse: float, better: float, samples: float, z: float) -> float:
     inside, outside = (worse - better) / samples, 1.0
     for _ in range(_HALVINGS):
         net = (inside + outside) / 2
@@ -37,7 +37,7 @@ def _tango_high(worse: float, better: float, samples: float) -> float:
         linear = (2 * samples - worse + better) * net - worse - better
         root = sqrt(max(linear**2 + 8 * samples * better * net * (1 - net), 0))
         variance = (root - linear) / (2 * samples) + net * (1 - net)
-        if (samples * net - worse + better) ** 2 > _Z**2 * samples * variance:
+        if (samples * net - worse + better) ** 2 > z**2 * samples * variance:
             outside = net
         else:
             inside = net

@@ -30,10 +30,11 @@ _NOT_STORED = NoAnswer("No answer is stored for this prompt and these settings. 
 class Scope:
     """Where calls belong. Answers are reused within a step; the budget covers all steps of a name."""
 
-    kind: Literal["run", "experiment"]
-    name: str  # the run date, or the experiment's id
+    kind: Literal["run", "try", "experiment"]
+    name: str  # the date, or the experiment's id
     step: str  # the operation, or the experiment's step
     priced_on: date
+    reuses: tuple[str, ...] = ()  # other names of this kind, whose answers to the same step count as stored
 
 
 @dataclass(frozen=True)
@@ -176,6 +177,10 @@ def _asked(request: Request) -> tuple[object, object]:
 def _share_out(contract: Contract, scope: Scope, calls: Sequence[Call]) -> tuple[Journal, list[_ModelCalls]]:
     journal = Journal.of(contract.output_dir, scope.kind, scope.name, scope.step)
     journal.refresh()
+    for name in scope.reuses:
+        other = Journal.of(contract.output_dir, scope.kind, name, scope.step)
+        other.refresh()
+        journal.answers |= other.answers
     by_model = defaultdict(list)
     for call in calls:
         by_model[call.model].append(call)

@@ -88,7 +88,7 @@ def source_change(contract: Contract, manifest: Manifest) -> list[str]:
 
 def _golden_set(contract: Contract, lock: Lock, operation: str, rules: Rules, options: DrawOptions) -> GoldenSet:
     source = contract.operation(operation).source
-    fields = _fields_to_freeze(operation, source, rules)
+    fields = fields_to_freeze(operation, source, rules)
     locked = lock.operations.get(operation)
     if options.anew or (locked and locked.rules.source != rules.source):
         frozen = None
@@ -110,7 +110,7 @@ def _comes_from(golden: GoldenSet, file: Path | None) -> bool:
     return file is None or (file.is_file() and file_hash(file) == golden.manifest.query.file_hash)
 
 
-def _fields_to_freeze(operation: str, source: Source, rules: Rules) -> set[str]:
+def fields_to_freeze(operation: str, source: Source, rules: Rules) -> set[str]:
     fields = prompt_fields(operation, rules) | slice_fields(rules)
     for name in sorted(fields):
         if is_hindsight(name, source.fields):

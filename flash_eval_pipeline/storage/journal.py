@@ -12,7 +12,7 @@ from io import FileIO
 from pathlib import Path
 from statistics import fmean
 from typing import TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from filelock import FileLock, Timeout
 
@@ -55,6 +55,10 @@ class Journal:
     @classmethod
     def of(cls, output_dir: Path, kind: str, name: str, step: str) -> "Journal":
         return cls(output_dir / "journal" / f"{kind}={quote(name, safe='')}" / f"{quote(step, safe='')}.jsonl")
+
+    @staticmethod
+    def names(output_dir: Path, kind: str) -> list[str]:
+        return sorted(unquote(folder.name.partition("=")[2]) for folder in output_dir.glob(f"journal/{kind}=*"))
 
     def refresh(self) -> None:
         for entry in self.entries():

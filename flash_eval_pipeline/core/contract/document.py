@@ -108,6 +108,18 @@ class Contract(AutomationKeys, LiveKeys, TrainingKeys):
             }
         )
 
+    def with_challengers(self, name: str, keys: list[str]) -> Self:
+        """A copy in which one operation has these single models as its challengers."""
+        for key in keys:
+            self.model(key)
+        own = self.operations[name].model_copy(update={"challengers": keys})
+        changed = self.model_copy(update={"operations": self.operations | {name: own}})
+        try:
+            changed._check_operation(name)
+        except ValueError as problem:
+            raise FlashEvalError(f"{problem}.") from None
+        return changed
+
     def cascades_of(self, name: str) -> dict[str, list[str]]:
         """The cascades among an operation's challengers, each with the models that it asks first."""
         return {

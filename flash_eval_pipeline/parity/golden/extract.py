@@ -1,8 +1,9 @@
 """From a source to a golden set."""
 
 from collections import Counter
-from collections.abc import Collection
-from contextlib import closing
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from datetime import date
 from functools import partial
 
@@ -16,6 +17,7 @@ from flash_eval_pipeline.llm.formats.selection import read_operation
 from flash_eval_pipeline.parity.golden.logged import ANSWERED_BY, is_baseline, refuse_envelopes
 from flash_eval_pipeline.parity.golden.pool import ANOTHER_MODEL, DUPLICATE, Pool
 from flash_eval_pipeline.parity.golden.samples import DRAW_VERSION, GoldenSet, Manifest, hash_samples
+from flash_eval_pipeline.parity.golden.set_aside import ids_set_aside
 from flash_eval_pipeline.parity.golden.strata import draw
 from flash_eval_pipeline.parity.rules import Rules
 from flash_eval_pipeline.scorers.scorer import Scorer
@@ -24,6 +26,15 @@ from flash_eval_pipeline.storage.sources import SourceQuery
 
 _PROFILE = ["number", "label", "length", "articles", "items"]
 _PROFILE_CHUNK = 50_000
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The rows that may be drawn."""
+
+    pool: Pool
+    profile: pd.DataFrame
+    manifest: Manifest  # without strata, which follow from the draw
 
 
 def extract(
@@ -37,6 +48,30 @@ def extract(
     draw_version: int = DRAW_VERSION,
 ) -> GoldenSet:
     """Draw a golden set, or fetch the one with these `ids` again as its version read it. Nothing is written."""
+    excluded = () if ids else ids_set_aside(contract, operation)
+    with candidates(contract, operation, source, rules, fields, until, excluded, ids, draw_version) as found:
+        if found.profile.empty:
+            raise FlashEvalError(f"{operation}: `try` has used every usable row. Add new rows to the source.")
+        size = len(found.profile) if ids or source.sample_size == "all" else source.sample_size
+        drawn = draw(found.profile, size, source.seed)
+        samples = [found.pool.sample(number, edge_cases) for number, edge_cases in drawn.picked.items()]
+    samples.sort(key=lambda sample: sample.input_id)
+    return GoldenSet(found.manifest.model_copy(update={"strata": drawn.strata}), samples, hash_samples(samples))
+
+
+@contextmanager
+def candidates(
+    contract: Contract,
+    operation: str,
+    source: Source,
+    rules: Rules,
+    fields: Collection[str],
+    until: date,
+    excluded: Collection[str],
+    ids: Collection[str] | None = None,
+    draw_version: int = DRAW_VERSION,
+) -> Iterator[Candidates]:
+    """Read a source. Rows with `excluded` ids cannot be drawn, but they still count as traffic."""
     # A default that the contract merely spells out does not make an optional field required.
     names = FieldMap(**source.fields.model_dump(exclude_defaults=True))
     if draw_version > 1 and (source.traffic or source.langfuse) and not names.usage:
@@ -53,30 +88,27 @@ def extract(
         if names.request or names.response:
             others = pool.keep_answers_of(partial(is_baseline, rules))
             extraction.skipped.update({f"{ANSWERED_BY}{name}": count for name, count in others.items()})
-        profile = _profile(pool)
-        left_out = pool.left_out + extraction.skipped
-        if profile.empty:
+        set_aside, profile = pool.drop(excluded), _profile(pool)
+        usable, left_out = len(profile) + set_aside, pool.left_out + extraction.skipped
+        if not usable:
             raise _nothing_usable(operation, extraction.query, left_out)
-        size = len(profile) if ids or source.sample_size == "all" else source.sample_size
-        drawn = draw(profile, size, source.seed)
-        samples = [pool.sample(number, edge_cases) for number, edge_cases in drawn.picked.items()]
-    source_rows = len(profile) + pool.left_out.total() - pool.left_out[DUPLICATE]
-    manifest = Manifest(
-        frozen_at=clock.now(),
-        source=rules.source,
-        query=extraction.query,
-        seed=source.seed,
-        fields=sorted(fields),
-        source_rows=source_rows,
-        left_out=dict(sorted(left_out.items())),
-        strata=drawn.strata,
-        daily_volume=source_rows / source.window_days if source.window_days else None,
-        draw_version=draw_version,
-        uncovered_rows=source_rows - len(profile) - pool.left_out[ANOTHER_MODEL],
-        unmapped_cache_field=pool.unmapped_cache_field,
-    )
-    samples.sort(key=lambda sample: sample.input_id)
-    return GoldenSet(manifest, samples, hash_samples(samples))
+        source_rows = usable + pool.left_out.total() - pool.left_out[DUPLICATE]
+        manifest = Manifest(
+            frozen_at=clock.now(),
+            source=rules.source,
+            query=extraction.query,
+            seed=source.seed,
+            fields=sorted(fields),
+            source_rows=source_rows,
+            left_out=dict(sorted(left_out.items())),
+            strata={},
+            daily_volume=source_rows / source.window_days if source.window_days else None,
+            draw_version=draw_version,
+            uncovered_rows=source_rows - usable - pool.left_out[ANOTHER_MODEL],
+            unmapped_cache_field=pool.unmapped_cache_field,
+            set_aside=set_aside,
+        )
+        yield Candidates(pool, profile, manifest)
 
 
 def _profile(pool: Pool) -> pd.DataFrame:

@@ -16,7 +16,8 @@ _NEAR_CHARS = 100
 _NOT_A_WORD = re.compile(r"(?:\\[nrt]|[\W_])+")
 
 
-def leak_warnings(samples: Sequence[Sample], rules: Rules) -> Iterator[str]:
+def leak_warnings(samples: Sequence[Sample], rules: Rules, is_golden: bool = True) -> Iterator[str]:
+    noun = "golden sample" if is_golden else "development row"
     askers: dict[str, list[str]] = {}
     for key, model in rules.models.items():
         if prompt := _words(f"{model.settings.system or ''} {model.prompt or ''}"):
@@ -32,9 +33,10 @@ def leak_warnings(samples: Sequence[Sample], rules: Rules) -> Iterator[str]:
         ]
         if leaked:
             yield (
-                f"The prompt of {' and '.join(map(repr, keys))} holds {count(len(leaked), 'golden sample')} "
-                f"({', '.join(leaked[:3])}{', ...' * (len(leaked) > 3)}), so the answers to those prove nothing. "
-                "Take its examples from rows outside the golden set."
+                f"The prompt of {' and '.join(map(repr, keys))} holds {count(len(leaked), noun)} "
+                f"({', '.join(leaked[:3])}{', ...' * (len(leaked) > 3)}), so the answers to those prove nothing."
+                + " Take its examples from rows outside the golden set."
+                * is_golden
             )
 
 

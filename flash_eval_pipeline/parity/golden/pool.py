@@ -59,6 +59,15 @@ class Pool:
         self._db.executemany("DELETE FROM pool WHERE author = ?", [(name,) for name in others])
         return others
 
+    def drop(self, ids: Collection[str]) -> int:
+        """Returns how many of them there were."""
+        return max(self._db.executemany("DELETE FROM pool WHERE id = ?", [(each,) for each in ids]).rowcount, 0)
+
+    def first_by_chance(self, most: int) -> list[Sample]:
+        """In a seeded order that depends on the ids alone."""
+        numbers = self._db.execute("SELECT rowid FROM pool ORDER BY rank LIMIT ?", (most,)).fetchall()
+        return [self.sample(number, []) for (number,) in numbers]
+
     def profile(self) -> sqlite3.Cursor:
         """Number, label, text length, articles and answer items: by label, then time, then seeded chance."""
         return self._db.execute("SELECT rowid, label, length, articles, items FROM pool ORDER BY label, time, rank")

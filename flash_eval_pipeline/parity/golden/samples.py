@@ -79,6 +79,7 @@ class Manifest(Record):
     draw_version: int = added(1)
     uncovered_rows: int | None = added(None)  # of `source_rows`: left out, and unlike those that were drawn from
     unmapped_cache_field: str | None = added(None)  # a cache count that stands beside the mapped `input_tokens`
+    set_aside: int = added(0)  # of `source_rows`: usable, but kept from the draw since `try` had used them
 
     @property
     def uncovered_share(self) -> Fraction:

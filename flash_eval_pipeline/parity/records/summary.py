@@ -35,9 +35,7 @@ def advice_entries(records: Sequence[DecisionRecord]) -> dict[str, Any]:
 
 
 def _entry(record: DecisionRecord, finding: Finding) -> dict[str, Any]:
-    partition, noise = record.results.partition, finding.noise
-    differences = record.results.differences(finding.challenger.key)
-    sides = {"baseline": finding.baseline, "challenger": finding.challenger}
+    partition, differences = record.results.partition, record.results.differences(finding.challenger.key)
     return {
         "operation": partition.operation,
         "challenger": finding.challenger.key,
@@ -45,6 +43,20 @@ def _entry(record: DecisionRecord, finding: Finding) -> dict[str, Any]:
         "reasons": finding.reasons,
         "next_steps": record.details.next_steps.get(finding.challenger.key, []),
         "warnings": finding_caveats(record, finding),
+        **measured(finding),
+        **({"fields": {each.name: each.samples for each in differences}} if record.results.scorer.part else {}),
+        "advised_savings_usd": finding.advised.usd,
+        "replayed": record.details.replayed.get(finding.challenger.key, 0),
+        "validation": record.details.validation.standing,
+        "approved": bool(record.details.approvals),
+        "record": str(partition.output / record.details.path),
+    }
+
+
+def measured(finding: Finding) -> dict[str, Any]:
+    """The figures that a run and a try share."""
+    noise, sides = finding.noise, {"baseline": finding.baseline, "challenger": finding.challenger}
+    return {
         **figures(finding.tally),
         "baseline_flagged_share": noise.rerun.flagged_share if noise else None,
         "paired_difference": noise.difference if noise else None,
@@ -53,17 +65,11 @@ def _entry(record: DecisionRecord, finding: Finding) -> dict[str, Any]:
             name: figures(part) | {"passes": name in finding.passing_slices} for name, part in finding.slices.items()
         },
         "tags": finding.challenger.diagnostics.tags,
-        **({"fields": {each.name: each.samples for each in differences}} if record.results.scorer.part else {}),
         **(_of_cascade(finding.cascade) if finding.cascade else {}),
         "cost_per_call_usd": {name: side.cost.per_call_usd for name, side in sides.items()},
         "saving_share": finding.saving_share,
         "annual_savings_usd": finding.annual_savings_usd,
-        "advised_savings_usd": finding.advised.usd,
         "latency_ms": {name: {"p50": side.latency.p50_ms, "p95": side.latency.p95_ms} for name, side in sides.items()},
-        "replayed": record.details.replayed.get(finding.challenger.key, 0),
-        "validation": record.details.validation.standing,
-        "approved": bool(record.details.approvals),
-        "record": str(partition.output / record.details.path),
     }
 
 

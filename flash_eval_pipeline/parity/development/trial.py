@@ -1,0 +1,126 @@
+"""One operation's try: its challengers are asked in rounds, each until its gate is clear."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from flash_eval_pipeline.core import clock
+from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.llm.engine import Scope, answer_calls, check_ready
+from flash_eval_pipeline.llm.pricing import price_schedule
+from flash_eval_pipeline.parity.development.memory import Change, remember
+from flash_eval_pipeline.parity.development.rounds import Outlook, outlook, round_sizes
+from flash_eval_pipeline.parity.development.rows import development_rows, use_up
+from flash_eval_pipeline.parity.golden.samples import Sample
+from flash_eval_pipeline.parity.lock_file import read_lock
+from flash_eval_pipeline.parity.outputs import output_rows, score_rows
+from flash_eval_pipeline.parity.prompts import build_calls
+from flash_eval_pipeline.parity.referees.calls import asking, expected_judge_calls
+from flash_eval_pipeline.parity.referees.disagreements import Contest
+from flash_eval_pipeline.parity.referees.judge import Judging
+from flash_eval_pipeline.parity.referees.rulings import rule
+from flash_eval_pipeline.parity.referees.tables import Rulings
+from flash_eval_pipeline.parity.results import Case
+from flash_eval_pipeline.parity.rules import Rules, rules_of
+from flash_eval_pipeline.parity.setup import Setup
+from flash_eval_pipeline.parity.tables import Output, Score
+from flash_eval_pipeline.parity.verdict.findings import Finding, assess
+from flash_eval_pipeline.storage.journal import Journal
+
+
+@dataclass(frozen=True)
+class Tried:
+    """One challenger's figures, on as many rows as it was asked."""
+
+    operation: str
+    rules: Rules
+    finding: Finding  # its decision means nothing here
+    outlook: Outlook
+    cases: list[Case]
+    is_stuck: bool  # most answers did not come, or the judge failed its controls
+    change: Change | None = None
+
+
+class Trial:
+    """Making one checks all that could fail before a call. Nothing is written or paid for until `run`."""
+
+    def __init__(self, contract: Contract, operation: str, challengers: Sequence[str], most_rows: int) -> None:
+        self.operation, self._contract = operation, contract
+        self._rules = _rules(contract, operation, challengers)
+        self._rows = development_rows(contract, operation, self._rules, most_rows)
+        today = clock.today()
+        earlier = [name for name in Journal.names(contract.output_dir, "try") if name != today.isoformat()]
+        self._scope = Scope("try", today.isoformat(), operation, today, reuses=tuple(earlier))
+        self._prices = {key: price_schedule(contract.models[key], today) for key in self._rules.models}
+        self._outputs: list[Output] = []
+        self._scores: list[Score] = []
+        setup = Setup(operation, self._rules, self._rows, [])
+        check_ready(contract, self._scope, setup.calls)
+        check_ready(contract, self._scope, expected_judge_calls(contract, self._scope, setup))
+
+    @property
+    def rows(self) -> int:
+        return len(self._rows.samples)
+
+    def run(self, go_on: bool) -> list[Tried]:
+        """With `go_on`, every challenger is asked about every row."""
+        sizes = [self.rows] if go_on else round_sizes(self.rows)
+        going, tried = self._rules.challengers, {}
+        for start, end in zip([0, *sizes], sizes, strict=False):
+            self._ask(going, self._rows.samples[start:end])
+            tried |= {key: self._figures(key, start, end, len(sizes)) for key in going}
+            if not (going := [key for key in going if tried[key].outlook == "unclear" and not tried[key].is_stuck]):
+                break
+        return [self._with_change(key, each) for key, each in tried.items()]
+
+    def _ask(self, challengers: list[str], samples: Sequence[Sample]) -> None:
+        """The baseline's rerun goes along, so that costs are always compared on the same rows."""
+        rules = self._rules.model_copy(update={"challengers": challengers})
+        calls = build_calls(self.operation, rules, samples)
+        use_up(self._contract, self.operation, samples)
+        replies = answer_calls(self._contract, self._scope, calls)
+        outputs = output_rows(calls, replies, rules, self._prices, self._scope.priced_on)
+        self._outputs += outputs
+        self._scores += score_rows(samples, outputs, rules.scoring)
+
+    def _figures(self, key: str, start: int, end: int, rounds: int) -> Tried:
+        rules = self._rules.model_copy(update={"challengers": [key]})
+        rows = replace(self._rows, samples=self._rows.samples[:end])
+        outputs = [output for output in self._outputs if output.model in (key, rules.baseline)]
+        scores = [score for score in self._scores if score.model in (key, rules.baseline)]
+        rulings = self._rulings(Contest(self.operation, rules, rows, outputs, scores))
+        (finding,) = assess(rows, outputs, scores, rules, self._prices, self._scope.priced_on, rulings)
+        own = [pair for pair in zip(outputs, scores, strict=True) if pair[0].model == key]
+        cases = [Case(sample, *pair) for sample, pair in zip(rows.samples, own, strict=True)]
+        unanswered = sum(case.score.outcome == "unanswered" for case in cases[start:])
+        judge = rulings and rulings.account.judge
+        is_stuck = 2 * unanswered > end - start or bool(judge and not judge.controls.passed)
+        return Tried(self.operation, rules, finding, outlook(finding.tally, rules.gates, rounds), cases, is_stuck)
+
+    def _rulings(self, contest: Contest) -> Rulings | None:
+        if not (referee := contest.rules.referee):
+            return None
+        judging = Judging(contest) if referee.judge else None
+        if judging:
+            judging.hear(asking(self._contract, self._scope, contest.rules, stored_only=False))
+        return rule(contest, (), judging)
+
+    def _with_change(self, key: str, tried: Tried) -> Tried:
+        scores = [case.score for case in tried.cases]
+        return replace(tried, change=remember(self._contract.output_dir, self.operation, key, self._rules, scores))
+
+
+def _rules(contract: Contract, operation: str, challengers: Sequence[str]) -> Rules:
+    """As the contract stands, locked or not, without what only a run can have: cascades, slices and people."""
+    if challengers:
+        contract = contract.with_challengers(operation, list(dict.fromkeys(challengers)))
+    rules = rules_of(contract, operation, read_lock(contract).rules_of(operation))
+    kind = rules.referee and rules.referee.kind
+    is_needed = kind == "truth" or (kind == "judge" and rules.gates.standard == "no_worse")
+    return rules.model_copy(
+        update={
+            "cascades": {},
+            "slices": {},
+            "referee": rules.referee if is_needed else None,
+            "baseline_reruns": min(rules.baseline_reruns, 1),
+        }
+    )
