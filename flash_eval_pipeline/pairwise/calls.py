@@ -15,7 +15,9 @@ from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.llm.engine import ModelPlan, Scope, answer_calls, check_ready, plan_calls
 from flash_eval_pipeline.llm.estimates import likely_usage
 from flash_eval_pipeline.llm.pricing import price_schedule
+from flash_eval_pipeline.pairwise.controls import control_pairs, rests_on_controls
 from flash_eval_pipeline.pairwise.design import Design, Frozen, Pair
+from flash_eval_pipeline.pairwise.outcomes import settle
 from flash_eval_pipeline.pairwise.tables import ORDERS, ArmAnswer, JudgeCall, Order
 from flash_eval_pipeline.scorers.judge import question, read_verdict
 
@@ -37,6 +39,10 @@ def judge_call_id(pair: Pair, order: Order) -> str:
 
 def _as_shown(pair: Pair, order: Order) -> tuple[ArmAnswer, ArmAnswer]:
     return (pair.a, pair.b) if order == "ab" else (pair.b, pair.a)
+
+
+def _showings(pairs: Sequence[Pair]) -> list[Showing]:
+    return [(pair, order) for pair in pairs if pair.is_answered for order in ORDERS]
 
 
 class Caller:
@@ -70,8 +76,18 @@ class Caller:
         ]
 
     def judge(self, answers: Sequence[ArmAnswer]) -> list[JudgeCall]:
-        """Both orders of each pair, then one more try for each reply that is no verdict."""
-        showings = self._showings(answers)
+        """Every pair, and then the controls if a conclusion rests on them."""
+        pairs = self._frozen.pairs(answers)
+        rows = self._verdicts(_showings(pairs))
+        if not rests_on_controls(settle(self._design, pairs, rows, votes={})):
+            return rows
+        controls = self._verdicts(_showings(control_pairs(self._design, pairs)))
+        if self._is_recorded(self._design.judge.key) and all(row.output is None for row in controls):
+            return rows  # A recording need not hold controls, and no rerun would add them.
+        return rows + [replace(row, is_control=True) for row in controls]
+
+    def _verdicts(self, showings: list[Showing]) -> list[JudgeCall]:
+        """One call for each, then one more try for each reply that is no verdict."""
         rows = self._ask_judge(showings, 0)
         unread = [(showing, row) for showing, row in zip(showings, rows, strict=True) if row.unreadable]
         retries = self._ask_judge([showing for showing, _ in unread], 1)
@@ -96,9 +112,6 @@ class Caller:
     def _is_recorded(self, model: str) -> bool:
         return self._contract.models[model].provider == "recorded"
 
-    def _showings(self, answers: Sequence[ArmAnswer]) -> list[Showing]:
-        return [(pair, order) for pair in self._frozen.pairs(answers) if pair.is_answered for order in ORDERS]
-
     def _judge_call(self, showing: Showing, attempt: int) -> Call:
         first, second = (answer.text or "" for answer in _as_shown(*showing))
         asked = Request.plain(
@@ -115,7 +128,7 @@ class Caller:
             else answer
             for call, answer in zip(self._arm_calls, self.answers(stored_only=True), strict=True)
         ]
-        return [self._judge_call(showing, 0) for showing in self._showings(answers)]
+        return [self._judge_call(showing, 0) for showing in _showings(self._frozen.pairs(answers))]
 
     def _ask_judge(self, showings: list[Showing], attempt: int) -> list[JudgeCall]:
         calls = [self._judge_call(showing, attempt) for showing in showings]

@@ -29,6 +29,7 @@ class Settled:
     verdicts: dict[Order, Verdict]  # with a for model_a; both orders if it is judged, else none
     votes: dict[str, Preference]  # by rater
     randomly_drawn: bool
+    failed_calls: list[JudgeCall]  # the last in each order, where it is unanswered or unreadable
 
     @property
     def judge_preferred(self) -> Preference | None:
@@ -113,6 +114,7 @@ def settle(design: Design, pairs: Sequence[Pair], calls: Sequence[JudgeCall], vo
             {order: _verdict(last[pair.id, order], design) for order in ORDERS if pair.id in judged},
             votes.get(pair.id, {}),
             pair.id in drawn,
+            [call for order in ORDERS if (call := last.get((pair.id, order))) and not call.preferred],
         )
         for pair in pairs
     ]

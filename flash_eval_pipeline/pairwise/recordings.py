@@ -8,6 +8,7 @@ from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.llm.providers.recorded import write_recorded
 from flash_eval_pipeline.pairwise.calls import judge_call_id, judge_step
+from flash_eval_pipeline.pairwise.controls import control_pairs
 from flash_eval_pipeline.pairwise.stages import ExperimentStages
 from flash_eval_pipeline.pairwise.tables import ModelReply
 
@@ -15,7 +16,8 @@ from flash_eval_pipeline.pairwise.tables import ModelReply
 def export_recordings(stages: ExperimentStages, folder: Path) -> list[Path]:
     """One file for each model. A judge that is also a contestant has both kinds of row in its file."""
     design, (answers, calls) = stages.frozen.design, stages.replies()
-    pairs = {pair.id: pair for pair in stages.frozen.pairs(answers)}
+    contested = stages.frozen.pairs(answers)
+    pairs = {pair.id: pair for pair in [*contested, *control_pairs(design, contested)]}
     files: dict[Path, list[tuple[str, Call, Response]]] = defaultdict(list)
 
     def add(step: str, call_id: str, repeat: int, reply: ModelReply) -> None:

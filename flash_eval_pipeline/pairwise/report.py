@@ -7,11 +7,12 @@ from markupsafe import Markup
 
 from flash_eval_pipeline.core.version import VERSION
 from flash_eval_pipeline.pairwise import wording
+from flash_eval_pipeline.pairwise.conclusion import Takeaway
 from flash_eval_pipeline.pairwise.design import Design
 from flash_eval_pipeline.pairwise.stats.win_rates import Rate
 from flash_eval_pipeline.pairwise.summary import Summary
 from flash_eval_pipeline.pairwise.tables import EVAL_COMPARISONS
-from flash_eval_pipeline.pairwise.views import grids
+from flash_eval_pipeline.pairwise.views import grids, source
 from flash_eval_pipeline.reporting import charts, formats
 from flash_eval_pipeline.reporting.charts import Axis, Estimate, Reference
 from flash_eval_pipeline.reporting.html import render_page
@@ -38,46 +39,49 @@ class Files:
 
 def write_report(output: Path, summary: Summary) -> None:
     design, columns = summary.design, EVAL_COMPARISONS.schema.names
-    files = Files.of(output, design)
+    files, takeaway = Files.of(output, design), Takeaway.of_leaders(summary)
     comparisons = (each.comparison(design) for each in summary.pairs)
     write_sheet(files.csv, columns, ([getattr(row, name) for name in columns] for row in comparisons))
     shared = {
         "summary": summary,
         "design": design,
         "inputs": summary.matchups[0].pairs,
-        "conclusion": wording.conclusion(summary),
+        "takeaway": takeaway,
+        "source": source(summary),
         "warnings": wording.warnings(summary),
         "grids": grids(summary),
         "version": VERSION,
     }
     write_text(files.markdown, render_markdown(_PACKAGE, "summary.md.j2", **shared))
     page = render_page(
-        _PACKAGE, "report.html.j2", **shared, charts=_charts(summary), pairs=summary.pairs[:_PAIRS_SHOWN]
+        _PACKAGE, "report.html.j2", **shared, charts=_charts(takeaway), pairs=summary.pairs[:_PAIRS_SHOWN]
     )
     write_text(files.html, page)
 
 
-def _charts(summary: Summary) -> dict[str, Markup | None]:
-    arms, first = summary.arms.values(), summary.matchups[0]
+def _charts(takeaway: Takeaway) -> dict[str, Markup | None]:
+    summary, matchup = takeaway.summary, takeaway.matchup
+    arms, subject = summary.arms.values(), takeaway.arm(takeaway.subject).model
     rates = {
-        "By the judge": first.win_rate,
-        "At equal length": first.length_adjusted,
-        "By people": first.human_corrected,
+        "By the judge": takeaway.of_subject(matchup.win_rate),
+        "At equal length": takeaway.of_subject(matchup.length_adjusted),
+        "By people": takeaway.of_subject(matchup.human_corrected),
     }
     estimates = [_estimate(name, found) for name, found in (summary.ranking or rates).items()]
-    measure = Axis("Beats an average model" if summary.ranking else f"Win rate of {first.model_b}", charts.share)
-    quality = {
-        arm.model: _estimate(arm.model, summary.ranking.get(arm.model))
-        if summary.ranking
-        else Estimate(arm.model, arm.mean_score)
-        for arm in arms
+    measure = Axis("Beats an average model" if summary.ranking else f"Win rate of {subject}", charts.share)
+    rate = takeaway.win_rate
+    quality = summary.ranking or {
+        arm.model: rate and (rate if arm.model == subject else rate.mirrored()) for arm in arms
     }
-    priced = [(cost, quality[arm.model]) for arm in arms if (cost := arm.spending.per_thousand_usd) is not None]
+    priced = [
+        (cost, _estimate(arm.model, quality.get(arm.model)))
+        for arm in arms
+        if (cost := arm.spending.per_thousand_usd) is not None
+    ]
+    height = measure if summary.ranking else Axis("Win rate", charts.share)
     return {
         "rates": charts.estimates_chart(estimates, measure, _EVEN),
-        "value": charts.scatter_chart(
-            priced, Axis("Cost per 1,000 answers", formats.usd), measure if summary.ranking else Axis("Mean score")
-        ),
+        "value": charts.scatter_chart(priced, Axis("Cost per 1,000 answers", formats.usd), height),
         "latency": charts.distributions_chart(
             {arm.model: arm.spending.latencies_ms for arm in arms}, Axis("Latency, ms")
         ),

@@ -7,13 +7,18 @@ from itertools import combinations
 from statistics import fmean
 
 from flash_eval_pipeline.core.stats import percentile
+from flash_eval_pipeline.pairwise.controls import control_score
 from flash_eval_pipeline.pairwise.design import Design
+from flash_eval_pipeline.pairwise.matchups import Matchup, judged_pairs, matchup_of, rated_pairs
 from flash_eval_pipeline.pairwise.outcomes import Settled, last_attempts
 from flash_eval_pipeline.pairwise.stats.ranking import bradley_terry
 from flash_eval_pipeline.pairwise.stats.votes import Agreement, agreement
-from flash_eval_pipeline.pairwise.stats.win_rates import Rate, human_corrected, length_adjusted, win_rate
+from flash_eval_pipeline.pairwise.stats.win_rates import MIN_RATED, Rate
 from flash_eval_pipeline.pairwise.tables import ArmAnswer, JudgeCall, ModelReply
-from flash_eval_pipeline.scorers.judge import Preference
+from flash_eval_pipeline.scorers.judge import Controls, Preference
+
+_LEAST_KAPPA = 0.2
+_LEAST_AGREEMENT = 0.7
 
 
 @dataclass(frozen=True)
@@ -46,37 +51,20 @@ class Arm:
 
 
 @dataclass(frozen=True)
-class Matchup:
-    """Two models over all inputs. Every rate is model_b's."""
-
-    model_a: str
-    model_b: str
-    pairs: int
-    judged: int
-    judge_failures: int
-    awaiting_judge: int
-    no_answer: int
-    wins_a: int
-    wins_b: int
-    ties: int
-    order_flips: int
-    win_rate: Rate | None
-    length_adjusted: Rate | None
-    human_corrected: Rate | None
-    decided_unequal: int  # pairs with a winner, and answers of different lengths
-    longer_wins: int  # those that the longer answer won
-    rated: int
-    randomly_drawn: int
-    rated_out_of_turn: int  # judged and rated, but beyond a gap in the random order
-
-
-@dataclass(frozen=True)
 class People:
     raters: list[str]
     rated: int
     with_judge: Agreement | None  # the judge against their majority
     between: dict[tuple[str, str], Agreement]
     orphans: int  # ratings of answers that the experiment no longer holds
+
+    @property
+    def contradict_the_judge(self) -> bool:
+        """Kappa alone would not do: it is near zero also where both nearly always say the same one thing."""
+        found = self.with_judge
+        if not found or found.pairs < MIN_RATED or found.kappa is None:
+            return False
+        return found.kappa < _LEAST_KAPPA and found.share < _LEAST_AGREEMENT
 
 
 @dataclass(frozen=True)
@@ -85,8 +73,10 @@ class Summary:
     pairs: list[Settled]
     arms: dict[str, Arm]
     matchups: list[Matchup]
+    people_decide: bool  # their ratings correct every matchup, so they give the ranking and the conclusion
     ranking: dict[str, Rate]  # best first; empty for two models
     judge: Spending
+    controls: Controls
     unreadable: dict[str, int]  # the judge's calls that stayed so after the retry, by reason
     unanswered: dict[str, int]  # the judge's calls that got no answer, by reason
     people: People
@@ -97,29 +87,31 @@ class Summary:
     @property
     def is_complete(self) -> bool:
         """Something was judged, and the judge has no call left to answer."""
-        return self.total("judged") > 0 and self.total("awaiting_judge") == 0
+        return self.total("judged") > 0 and self.total("awaiting_judge") == self.controls.unanswered == 0
 
 
 def summarize(
     design: Design, answers: Sequence[ArmAnswer], calls: Sequence[JudgeCall], pairs: list[Settled], orphans: int
 ) -> Summary:
     last = last_attempts(calls).values()
-    games = [(each.pair.input.input_id, *each.pair.models, verdict) for each, verdict in _judged(pairs)]
+    matchups = [matchup_of([each for each in pairs if each.pair.models == models]) for models in design.matchups]
+    people_decide = all(each.human_corrected for each in matchups)
+    rated = [(each, human) for each, _, human in rated_pairs(pairs) if each.randomly_drawn]
+    results = rated if people_decide else judged_pairs(pairs)
+    games = [(each.pair.input.input_id, *each.pair.models, preferred) for each, preferred in results]
     return Summary(
         design=design,
         pairs=pairs,
         arms={key: _arm(key, [each for each in answers if each.model == key], pairs) for key in design.models},
-        matchups=[_matchup([each for each in pairs if each.pair.models == models]) for models in design.matchups],
+        matchups=matchups,
+        people_decide=people_decide,
         ranking=bradley_terry(games) if len(design.models) > 2 else {},
         judge=_spending(calls),
-        unreadable=Counter(call.unreadable for call in last if call.unreadable),
+        controls=control_score(calls),
+        unreadable=Counter(call.unreadable for call in last if call.unreadable and not call.is_control),
         unanswered=Counter(call.error for call in last if call.error),
         people=_people(pairs, orphans),
     )
-
-
-def _judged(pairs: Iterable[Settled]) -> list[tuple[Settled, Preference]]:
-    return [(each, verdict) for each in pairs if (verdict := each.judge_preferred)]
 
 
 def _spending(replies: Sequence[ModelReply]) -> Spending:
@@ -131,7 +123,7 @@ def _spending(replies: Sequence[ModelReply]) -> Spending:
 
 def _arm(model: str, answers: list[ArmAnswer], pairs: list[Settled]) -> Arm:
     scores, criteria = [], defaultdict(list)
-    for each, _ in _judged(each for each in pairs if model in each.pair.models):
+    for each, _ in judged_pairs(each for each in pairs if model in each.pair.models):
         side: Preference = "a" if each.pair.a.model == model else "b"
         scores.append(each.mean_score(side))
         for score in each.scores():
@@ -145,41 +137,7 @@ def _arm(model: str, answers: list[ArmAnswer], pairs: list[Settled]) -> Arm:
         mean_length=_mean(answer.length for answer in answers),
         cut_off=stops["cut_off"],
         refused=stops["refused"],
-        missing=Counter(_why_missing(answer) for answer in answers if not answer.text),
-    )
-
-
-def _why_missing(answer: ArmAnswer) -> str:
-    return answer.error or f"The reply held no usable text ({str(answer.stop).replace('_', ' ')})."
-
-
-def _matchup(pairs: list[Settled]) -> Matchup:
-    judged, outcomes = _judged(pairs), Counter(each.outcome for each in pairs)
-    verdicts = [verdict for _, verdict in judged]
-    lengths = [(each.pair.a.length or 0, each.pair.b.length or 0) for each, _ in judged]
-    longer_won = [
-        (b > a) == (won == "b") for won, (a, b) in zip(verdicts, lengths, strict=True) if won != "tie" and a != b
-    ]
-    drawn = [(verdict, human) for each, verdict in judged if each.randomly_drawn and (human := each.human_preferred)]
-    return Matchup(
-        *pairs[0].pair.models,
-        pairs=len(pairs),
-        judged=len(judged),
-        judge_failures=outcomes["judge_failure"],
-        awaiting_judge=outcomes["awaiting_judge"],
-        no_answer=outcomes["no_answer"],
-        wins_a=verdicts.count("a"),
-        wins_b=verdicts.count("b"),
-        ties=verdicts.count("tie"),
-        order_flips=sum(bool(each.order_flip) for each in pairs),
-        win_rate=win_rate(verdicts),
-        length_adjusted=length_adjusted(verdicts, lengths),
-        human_corrected=human_corrected(verdicts, drawn),
-        decided_unequal=len(longer_won),
-        longer_wins=sum(longer_won),
-        rated=sum(bool(each.votes) for each in pairs),
-        randomly_drawn=len(drawn),
-        rated_out_of_turn=sum(bool(each.votes) for each, _ in judged) - len(drawn),
+        missing=Counter(answer.why_missing for answer in answers if not answer.text),
     )
 
 
@@ -193,7 +151,7 @@ def _people(pairs: list[Settled], orphans: int) -> People:
     return People(
         raters=raters,
         rated=len(votes),
-        with_judge=agreement([(verdict, human) for each, verdict in _judged(pairs) if (human := each.human_preferred)]),
+        with_judge=agreement([(verdict, human) for _, verdict, human in rated_pairs(pairs)]),
         between={names: found for names, found in between.items() if found},
         orphans=orphans,
     )

@@ -82,6 +82,10 @@ class ArmAnswer(ModelReply):
     def length(self) -> int | None:
         return len(self.text.strip()) if self.text else None
 
+    @property
+    def why_missing(self) -> str:
+        return self.error or f"The reply held no usable text ({str(self.stop).replace('_', ' ')})."
+
 
 @dataclass(frozen=True, slots=True)
 class JudgeCall(ModelReply):
@@ -93,6 +97,7 @@ class JudgeCall(ModelReply):
     unreadable: Annotated[str | None, "Why the reply is no verdict."]
     preferred: Annotated[Preference | None, "a (model_a), b or tie, whichever was shown first."]
     rationale: Annotated[str | None, "The judge's reasons. Its A is the answer that was shown first."]
+    is_control: Annotated[bool, "A test of the judge, and no pair of eval_comparisons: a is the right answer."] = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,9 +5,11 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from flash_eval_pipeline.pairwise import wording
+from flash_eval_pipeline.pairwise.conclusion import Takeaway
+from flash_eval_pipeline.pairwise.matchups import Matchup
 from flash_eval_pipeline.pairwise.stats.votes import Agreement
 from flash_eval_pipeline.pairwise.stats.win_rates import Rate
-from flash_eval_pipeline.pairwise.summary import Arm, Matchup, Spending, Summary
+from flash_eval_pipeline.pairwise.summary import Arm, Spending, Summary
 from flash_eval_pipeline.reporting.formats import number, percent, usd
 
 _COUNTS = ("pairs", "judged", "judge_failures", "awaiting_judge", "no_answer", "ties", "order_flips", "rated")
@@ -32,12 +34,16 @@ def grids(summary: Summary) -> list[Grid]:
     return [grid for grid in found if grid.rows]
 
 
+def source(summary: Summary) -> str:
+    return "people's ratings" if summary.people_decide else "the judge"
+
+
 def _ranking(summary: Summary) -> Grid:
     rows = [
         [f"{place}. {model}", wording.rate(chance), usd(summary.arms[model].spending.per_thousand_usd)]
         for place, model, chance in _places(summary)
     ]
-    return Grid("Ranking", ["Model", "Beats an average model", "Per 1,000 answers"], rows)
+    return Grid(f"Ranking, by {source(summary)}", ["Model", "Beats an average model", "Per 1,000 answers"], rows)
 
 
 def _places(summary: Summary) -> list[tuple[int, str, Rate]]:
@@ -59,7 +65,7 @@ def _verdicts(summary: Summary) -> Grid:
     apart = {"No answer": "no_answer", "Awaiting judge": "awaiting_judge"}
     figures |= {title: name for title, name in apart.items() if summary.total(name)}
     rows = [[_names(each), *(f"{getattr(each, name):,}" for name in figures.values())] for each in summary.matchups]
-    return Grid("Verdicts", ["A and B", *figures], rows)
+    return Grid("The judge's verdicts", ["A and B", *figures], rows)
 
 
 def _rates(summary: Summary) -> Grid:
@@ -68,15 +74,15 @@ def _rates(summary: Summary) -> Grid:
 
     rows = [
         [
-            _names(each),
+            f"{each.model_b} against {each.model_a}",
             wording.rate(each.win_rate),
             shown(each.length_adjusted, wording.why_not_adjusted, each),
             shown(each.human_corrected, wording.why_not_corrected, each),
         ]
         for each in summary.matchups
     ]
-    columns = ["A and B", "By the judge", "At equal length", "Corrected by people"]
-    return Grid("B's win rate (95% interval)", columns, rows)
+    columns = ["Win rate of", "By the judge", "At equal length", "Corrected by people"]
+    return Grid(f"Win rates (95% intervals); the conclusion goes by {source(summary)}", columns, rows)
 
 
 def _names(matchup: Matchup) -> str:
@@ -90,7 +96,7 @@ def _scores(summary: Summary) -> Grid:
         [arm.model, *(number(arm.criteria.get(name), 2) for name in criteria), number(arm.mean_score, 2)]
         for arm in arms
     ]
-    return Grid("Scores, 1 to 5", ["Model", *criteria, "Mean"], rows if criteria else [])
+    return Grid("The judge's scores, 1 to 5", ["Model", *criteria, "Mean"], rows if criteria else [])
 
 
 def _costs(summary: Summary) -> Grid:
@@ -125,6 +131,7 @@ def as_json(summary: Summary) -> dict[str, Any]:
         **(matchups[0] if len(matchups) == 1 else dict.fromkeys(matchups[0])),
         **{name: summary.total(name) for name in _COUNTS},
         "conclusion": wording.conclusion(summary),
+        "decided_by": "people" if summary.people_decide else "judge",
         "warnings": wording.warnings(summary),
         "matchups": matchups,
         "ranking": [
@@ -133,20 +140,33 @@ def as_json(summary: Summary) -> dict[str, Any]:
             for place, model, chance in _places(summary)
         ],
         "models": {key: _arm_json(arm) for key, arm in summary.arms.items()},
-        "judge": {"model": design.judge.key, **_spending_json(summary.judge)},
+        "judge": {
+            "model": design.judge.key,
+            **_spending_json(summary.judge),
+            "controls": summary.controls.model_dump(),
+        },
         "judge_agreement": people.with_judge and asdict(people.with_judge),
         "rater_agreement": [_raters_json(names, each) for names, each in people.between.items()],
     }
 
 
 def _matchup_json(summary: Summary, matchup: Matchup) -> dict[str, Any]:
+    takeaway = Takeaway(summary, matchup)
     return {
         **{name: getattr(matchup, name) for name in ("model_a", "model_b", *_COUNTS, "wins_a", "wins_b")},
         **_rate_json("win_rate_b", matchup.win_rate),
         **_rate_json("length_adjusted_win_rate_b", matchup.length_adjusted),
         **_rate_json("human_corrected_win_rate_b", matchup.human_corrected),
-        "conclusion": wording.what_it_buys(summary, matchup),
+        "conclusion": takeaway.sentence,
+        "no_worse": _no_worse_json(takeaway),
     }
+
+
+def _no_worse_json(takeaway: Takeaway) -> dict[str, Any] | None:
+    if not (takeaway.is_no_worse and takeaway.regression):
+        return None
+    within = max(takeaway.regression.most, 0)
+    return {"model": takeaway.arm(takeaway.cheaper).model, "within": within, "saving": takeaway.saving}
 
 
 def _rate_json(name: str, found: Rate | None) -> dict[str, Any]:

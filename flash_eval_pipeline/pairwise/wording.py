@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
+from flash_eval_pipeline.pairwise.conclusion import Takeaway
+from flash_eval_pipeline.pairwise.matchups import Matchup
 from flash_eval_pipeline.pairwise.stats.win_rates import MIN_RATED, Rate
-from flash_eval_pipeline.pairwise.summary import Arm, Matchup, Summary
-from flash_eval_pipeline.reporting.formats import UNKNOWN, count, percent, percent_range, usd
+from flash_eval_pipeline.pairwise.summary import Summary
+from flash_eval_pipeline.reporting.formats import UNKNOWN, count, number, percent, percent_range
 
 _MANY_FLIPS = 0.25
 _MOSTLY = 0.75
@@ -16,47 +18,7 @@ def rate(found: Rate | None) -> str:
 
 
 def conclusion(summary: Summary) -> str:
-    """One sentence. Of three or more models it speaks of the two that rank highest."""
-    leaders = set(list(summary.ranking)[:2])
-    top = next((each for each in summary.matchups if {each.model_a, each.model_b} == leaders), summary.matchups[0])
-    return what_it_buys(summary, top)
-
-
-def what_it_buys(summary: Summary, matchup: Matchup) -> str:
-    """People's corrected rate decides where there is one, else the judge's."""
-    found = matchup.human_corrected or matchup.win_rate
-    if found is None:
-        return f"The data cannot tell yet: no pair of {matchup.model_a} and {matchup.model_b} has been judged."
-    other, dearer = summary.arms[matchup.model_a], summary.arms[matchup.model_b]
-    costs = other.spending.per_call_usd, dearer.spending.per_call_usd
-    if costs[0] is not None and costs[1] is not None and costs[0] > costs[1]:
-        other, dearer, found = dearer, other, found.mirrored()
-    basis = "corrected by people's ratings" if matchup.human_corrected else "by the judge"
-    evidence = f"its win rate {basis} is {percent(found.value)} (95% interval {percent_range(found.interval)})"
-    price = _price(dearer, other)
-    if found.winner is None:
-        return f"The data cannot tell yet whether {dearer.model}, {price}, is better than {other.model}: {evidence}."
-    quality = "better" if found.winner == "b" else "worse"
-    doubt = ", though length alone may explain that" * _length_may_explain(matchup)
-    return f"{dearer.model}, {price}, buys {quality} answers than {other.model}: {evidence}{doubt}."
-
-
-def _price(dearer: Arm, other: Arm) -> str:
-    high, low = dearer.spending.per_thousand_usd, other.spending.per_thousand_usd
-    if high is None or low is None:
-        return "at an unknown difference in cost"
-    if high == low:
-        return "at the same cost"
-    extra = f"{usd(high - low)} more per 1,000 answers"
-    return f"for {extra} ({high / low:,.1f} times the cost)" if low and high / low >= 1.1 else f"for {extra}"
-
-
-def _length_may_explain(matchup: Matchup) -> bool:
-    """The judge's winner is not known to win at equal length, and length is on its side."""
-    if matchup.human_corrected or not matchup.win_rate:
-        return False
-    holds = matchup.length_adjusted and matchup.length_adjusted.winner == matchup.win_rate.winner
-    return not holds and 2 * matchup.longer_wins > matchup.decided_unequal
+    return Takeaway.of_leaders(summary).sentence
 
 
 def warnings(summary: Summary) -> list[str]:
@@ -100,6 +62,14 @@ def _about_the_judge(summary: Summary) -> Iterator[str]:
 
 
 def _about_ratings(summary: Summary) -> Iterator[str]:
+    if (found := summary.people.with_judge) and summary.people.contradict_the_judge:
+        remedy = "The conclusion goes by their ratings."
+        if not summary.people_decide:
+            remedy = f"Its figures stand until people have rated {MIN_RATED} pairs of each two models."
+        yield (
+            f"The judge fails against people: it agrees with them on {found.agreed:,} of {count(found.pairs, 'pair')} "
+            f"(Cohen's kappa {number(found.kappa, 2)}). {remedy}"
+        )
     if out_of_turn := summary.total("rated_out_of_turn"):
         yield (
             f"The corrected win rate leaves out {count(out_of_turn, 'rated pair')}: an earlier pair of the random "

@@ -3,6 +3,8 @@
 import json
 import re
 
+from flash_eval_pipeline.pairwise.calls import judge_call_id
+from flash_eval_pipeline.pairwise.controls import control_pairs
 from flash_eval_pipeline.pairwise.requests import ExperimentRequest
 from flash_eval_pipeline.pairwise.stages import ExperimentStages
 from flash_eval_pipeline_tests.support.project import Project
@@ -61,10 +63,31 @@ def recorded_project(folder, verdicts):
     return project
 
 
-def staged(project):
-    """The experiment `trial` up to the judge's replies, without Dagster."""
+def with_controls(project, verdicts):
+    """Adds the judge's replies to the controls, the answer that belongs being cheap's."""
     stages = ExperimentStages(project.contract, "trial")
     stages.freeze(ExperimentRequest("trial", "ambient", ("cheap", "dear")))
+    controls = control_pairs(stages.frozen.design, stages.frozen.pairs(stages.answers().rows))
+    rows = (
+        {"input_id": judge_call_id(pair, order), "output": reply}
+        for pair, replies in zip(controls, verdicts, strict=False)
+        for order, reply in zip(("ab", "ba"), replies, strict=True)
+    )
+    project.write("referee.jsonl", project.read("referee.jsonl") + "".join(json.dumps(row) + "\n" for row in rows))
+    return project
+
+
+def rate(stages, words):
+    """Rates the first pairs of the sample: for each, a word of the preferred answer, or None for a tie."""
+    ratings = stages.ratings()
+    sample = zip(ratings.sample(len(words)), words, strict=True)
+    ratings.add({each.key: "tie" if word is None else "ab"[word in each.shown[1]] for each, word in sample}, "ana")
+
+
+def staged(project, models=("cheap", "dear")):
+    """The experiment `trial` up to the judge's replies, without Dagster."""
+    stages = ExperimentStages(project.contract, "trial")
+    stages.freeze(ExperimentRequest("trial", "ambient", models))
     stages.answers()
     stages.judge_calls()
     return stages
@@ -72,3 +95,4 @@ def staged(project):
 
 CHEAP_WINS = (verdict("A", 4, 2), verdict("B", 2, 4))
 DEAR_WINS = (verdict("B", 2, 4), verdict("A", 4, 2))
+TIE = (verdict("tie"), verdict("tie"))
