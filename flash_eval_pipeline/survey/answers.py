@@ -54,7 +54,12 @@ class Answers:
         if not self._count:
             return Fit("unreadable", None, question="None of its calls can be replayed.")
         if self._tool_calls > self._count / 100:
-            return Fit("tool calls", "tool_calls")
+            texts = self._count - self._tool_calls
+            question = (
+                f"{texts:,} of its {self._count:,} answers are plain text, whose words this does not compare. "
+                "To have them judged, choose a `referee`, with `gates: {standard: no_worse}`."
+            )
+            return Fit("tool calls", "tool_calls", question=question if texts else None)
         values = [value for text in self._examples if (value := _json_in(text)) is not None]
         if 2 * len(values) > len(self._examples):
             return self._fit_of_json(values, hint.lower())

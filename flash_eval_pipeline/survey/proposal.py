@@ -112,6 +112,7 @@ def _add_baseline(proposal: Proposal, surveyed: SurveyedOperation) -> str:
 
 def _add_model(proposal: Proposal, entry: dict[str, Any]) -> str:
     known = next((key for key, each in proposal.models.items() if each == entry), None)
-    key = known or free_name(entry["model"].rpartition("/")[2], proposal.models)
+    name = entry["model"].rpartition("/")[2] + "-no-thinking" * ("thinking" in entry)
+    key = known or free_name(name, proposal.models)
     proposal.models[key] = entry
     return key

@@ -24,15 +24,16 @@ _YEAR = 365
 
 
 class TokenTotals:
-    """The tokens of many calls, kept by the length of their prompts, on which a price can depend."""
+    """The tokens of many calls, kept by their prompts' length and their service tier, on which a price can depend."""
 
     def __init__(self) -> None:
         self.calls = 0
-        self._bands: dict[int, list[int]] = {}
+        self._bands: dict[tuple[int, str | None], list[int]] = {}
 
     def add(self, usage: Usage) -> None:
         self.calls += 1
-        band = self._bands.setdefault(-(-usage.prompt_tokens // _BAND_TOKENS) * _BAND_TOKENS, [0, 0, 0, 0])
+        length = -(-usage.prompt_tokens // _BAND_TOKENS) * _BAND_TOKENS
+        band = self._bands.setdefault((length, usage.service_tier), [0, 0, 0, 0])
         band[0] += usage.input_tokens
         band[1] += usage.output_tokens
         band[2] += usage.cache_read_tokens
@@ -40,7 +41,8 @@ class TokenTotals:
 
     @property
     def usage(self) -> Usage:
-        return Usage(*(sum(band[n] for band in self._bands.values()) for n in range(4)))
+        fresh, output, read, written = (sum(band[n] for band in self._bands.values()) for n in range(4))
+        return Usage(fresh, output, read, written)
 
     def mean_cost_usd(self, price: PriceSchedule, *, cached: bool) -> float:
         """Of one call, on an average day of the 365 that the schedule covers."""
@@ -52,9 +54,9 @@ class TokenTotals:
 
     def _cost_usd(self, period: PricePeriod, cached: bool) -> float:
         total = 0.0
-        for length, (fresh, output, read, written) in self._bands.items():
+        for (length, tier), (fresh, output, read, written) in self._bands.items():
             buckets = (fresh, output, read, written) if cached else (fresh + read + written, output, 0, 0)
-            total += float(period.rates_for(length).cost_usd(*buckets))
+            total += float(period.rates_for(length, tier).cost_usd(*buckets))
         return total
 
 

@@ -11,12 +11,15 @@ from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.calls import Usage, split_stored_text
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.parity.golden.extract import extract
+from flash_eval_pipeline.parity.lock_file import Lock
 from flash_eval_pipeline.parity.plan import plan_runs
+from flash_eval_pipeline.parity.setup import DrawOptions, prepare
 from flash_eval_pipeline.parity.spending import Permission
 from flash_eval_pipeline.parity.tables import MODEL_OUTPUTS, Partition
 from flash_eval_pipeline.workflows.training_inputs import golden_samples
 from flash_eval_pipeline_tests.llm.formats import shapes
 from flash_eval_pipeline_tests.support.experiments import staged, verdict
+from flash_eval_pipeline_tests.support.langfuse_server import LangfuseServer
 from flash_eval_pipeline_tests.support.logs import logged, mixed_log, write_log
 from flash_eval_pipeline_tests.support.model_server import ModelServer, Scripted
 from flash_eval_pipeline_tests.support.needs import shared
@@ -131,6 +134,17 @@ def test_a_conversation_is_never_sent_as_one_string(tmp_path):
         setup_of(project)
 
 
+def test_a_whole_reply_is_never_scored_as_the_answer(tmp_path):
+    rows = [logged(n, "", "", '{"total": 3}') | {"text": "An invoice"} for n in range(3)]
+    rows[0]["response"]["choices"][0]["finish_reason"] = "length"
+    source = {"fields": {"id": "id", "text": "text", "baseline": "response"}}
+    project = replay_project(tmp_path, rows, source=source, prompt="p.md", scorer="json")
+    project.write("p.md", "{{ input_text }}")
+    golden = setup_of(project).golden
+    assert [sample.haiku_output for sample in golden.samples] == ['{"total": 3}'] * 2
+    assert golden.manifest.left_out == {"no stored answer": 1}
+
+
 def test_replayed_calls_are_paid_calls_for_the_guard_on_past_dates(tmp_path):
     contract = replay_project(tmp_path, chats(3)).contract
     with pytest.raises(FlashEvalError, match="3 paid calls made now"):
@@ -186,6 +200,28 @@ def test_the_langfuse_generations_as_a_source(tmp_path):
     project.configure(models={"cheap": CLAUDE})
     golden = setup_of(project).golden
     assert (len(golden.samples), golden.manifest.left_out) == (11, {"a request of no known shape": 3})
+
+
+def test_the_live_langfuse_source_reads_them_as_the_export_does(tmp_path):
+    file = shared("logs") / "langfuse-generations.jsonl"
+    now = clock.now().isoformat()
+    rows = [json.loads(line) | {"startTime": now, "endTime": now, "projectId": "p"} for line in file.open()]
+
+    def samples(source, **operation):
+        project = replay_project(tmp_path, rows, scorer="tool_calls", **operation)
+        project.write("p.md", "{{ input_text }}")
+        project.configure(models={"cheap": CLAUDE}, source=source, langfuse=server.section())
+        golden = prepare(project.contract, Lock(), "job", DrawOptions(clock.today())).golden
+        return {each.input_id: (each.input_text, each.haiku_output, each.usage) for each in golden.samples}
+
+    with LangfuseServer() as server:
+        server.pages = [rows]
+        exported = samples({"path": "log.jsonl.gz", "format": "langfuse", "match": {"lacks": []}})
+        replayed = samples({"langfuse": True, "fields": {"request": "request", "response": "response"}})
+        for_a_template = samples({"langfuse": True}, prompt="p.md")
+    assert len(exported) == 11 and replayed == exported
+    # Three of the eleven have several turns, which a template cannot take.
+    assert len(for_a_template) == 8 and for_a_template.items() <= exported.items()
 
 
 @pytest.mark.usefixtures("one_instance")

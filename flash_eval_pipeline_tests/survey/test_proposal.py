@@ -189,4 +189,4 @@ def test_a_challenger_does_not_think_where_that_would_spoil_the_replay(
     survey_of, tmp_path, answer, request_keys, settings
 ):
     proposal = propose(survey_of(logged(n, "Sort it.", str(n), answer(n), **request_keys) for n in range(60)), tmp_path)
-    assert proposal.models["gpt-6-luna"] == {"provider": "openai", "model": "gpt-6-luna", **settings}
+    assert {"provider": "openai", "model": "gpt-6-luna", **settings} in proposal.models.values()

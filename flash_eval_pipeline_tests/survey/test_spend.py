@@ -43,6 +43,13 @@ def test_long_prompts_pay_the_higher_rate(survey_of):
         assert haiku.savings_share == pytest.approx(1 - rate)
 
 
+def test_calls_on_a_half_price_tier_save_half_as_much(survey_of):
+    rows = calls(20, model="gpt-5.4")
+    usual = cheaper(survey_of(rows))["gpt-5.4-mini"]
+    flex = cheaper(survey_of(row | {"response": row["response"] | {"service_tier": "flex"}} for row in rows))
+    assert flex["gpt-5.4-mini"].annual_savings_usd == pytest.approx(usual.annual_savings_usd / 2)
+
+
 def test_what_is_not_known_is_not_zero(survey_of):
     unlisted = [row | {"cost": 0} for row in calls(4, model="our-own-7b")]
     for rows in (unlisted, calls(4, usage=None)):

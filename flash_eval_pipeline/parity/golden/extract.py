@@ -14,7 +14,8 @@ from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.contract.sources import FieldMap, Source
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.llm.formats.selection import read_operation
-from flash_eval_pipeline.parity.golden.logged import ANSWERED_BY, is_baseline, refuse_envelopes
+from flash_eval_pipeline.parity.golden.envelopes import opened_answers, opened_generations, refuse_envelopes
+from flash_eval_pipeline.parity.golden.logged import ANSWERED_BY, is_baseline
 from flash_eval_pipeline.parity.golden.pool import ANOTHER_MODEL, DUPLICATE, Pool
 from flash_eval_pipeline.parity.golden.samples import DRAW_VERSION, GoldenSet, Manifest, hash_samples
 from flash_eval_pipeline.parity.golden.set_aside import ids_set_aside
@@ -80,7 +81,11 @@ def candidates(
     columns = [names.request or names.text, names.response or names.baseline]
     extraction = read_operation(contract, source, until, operation, columns, ids)
     texts = [names.text, names.baseline, *filter(None, [names.truth])]
-    rows = decoded(extraction.rows, texts) if draw_version > 1 else extraction.rows
+    rows = extraction.rows
+    if draw_version > 1 and not names.response:
+        rows = opened_generations(rows) if source.langfuse else rows
+        rows = rows if names.request else opened_answers(rows, names.baseline)
+    rows = decoded(rows, texts) if draw_version > 1 else rows
     if ids is None and not names.request and any(model.is_called for model in rules.models.values()):
         rows = refuse_envelopes(rows, names)
     with closing(Pool(source, Scorer(rules.scoring), sorted(fields))) as pool:

@@ -1,16 +1,12 @@
 """Samples from a log of requests and responses."""
 
-from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
 from flash_eval_pipeline.core.contract.sources import FieldMap
-from flash_eval_pipeline.core.errors import FlashEvalError, Unreadable
-from flash_eval_pipeline.llm.formats.requests import read_request
 from flash_eval_pipeline.llm.formats.rows import logged_call
 from flash_eval_pipeline.llm.formats.stored import dump_request
 from flash_eval_pipeline.llm.formats.transcript import input_text
-from flash_eval_pipeline.llm.formats.values import decoded
 from flash_eval_pipeline.parity.rules import Rules
 from flash_eval_pipeline.parity.verdict.warnings import same_model
 from flash_eval_pipeline.storage.files import Row
@@ -35,26 +31,3 @@ def logged_columns(row: Row, names: FieldMap) -> dict[str, Any] | str:
 def is_baseline(rules: Rules, served: str) -> bool:
     entry = rules.models.get(rules.baseline)
     return same_model((entry and entry.model) or rules.baseline, served) or served == rules.baseline
-
-
-def refuse_envelopes(rows: Iterator[Row], names: FieldMap) -> Iterator[Row]:
-    """A conversation that is mapped as the text would reach a model as one string of JSON."""
-    for row in rows:
-        if isinstance(value := decoded(row.get(names.text)), list | dict) and _is_conversation(value):
-            raise FlashEvalError(
-                f"{row.where}, field '{names.text}': this is a conversation, not a text. To replay it, map it as "
-                "`source.fields.request`, and remove `source.fields.text` and the operation's `prompt`."
-            )
-        yield row
-
-
-def _is_conversation(value: Any) -> bool:
-    match value:
-        case [{"role": _}, *_] | {"messages": [{"role": _}, *_]} | {"contents": [{"parts": _}, *_]}:
-            return True
-        case {"model": _}:
-            try:
-                return bool(read_request(value))
-            except Unreadable:
-                return False
-    return False
