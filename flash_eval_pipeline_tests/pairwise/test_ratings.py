@@ -1,4 +1,4 @@
-"""Blind ratings by sheet and by page, and what they do to the results."""
+"""Blind ratings by sheet, and what they do to the results."""
 
 import csv
 import re
@@ -9,11 +9,6 @@ from openpyxl import load_workbook
 from flash_eval_pipeline.pairwise.stages import ExperimentStages
 from flash_eval_pipeline.pairwise.tables import EVAL_COMPARISONS
 from flash_eval_pipeline.pairwise.views import as_json
-from flash_eval_pipeline.review.rating import rating_app
-from flash_eval_pipeline.review.server import serving
-from flash_eval_pipeline.review.sitting import Sitting
-from flash_eval_pipeline_tests.review.tools import press
-from flash_eval_pipeline_tests.support.browser import open_tab
 from flash_eval_pipeline_tests.support.experiments import DEAR_WINS, recorded_project, staged
 
 REVIEW = ("review", "--experiment", "trial")
@@ -111,33 +106,6 @@ def test_a_sheet_with_a_bad_row_stores_nothing(project, line, message):
     outcome = project.cli(*REVIEW, "--import", project.folder / "filled.csv")
     assert (outcome.status, "line 3" in outcome.stderr, message in outcome.stderr) == (2, True, True)
     assert not (project.folder / "reviews/ratings/trial.jsonl").exists()
-
-
-@pytest.mark.slow
-def test_a_person_rates_pairs_in_the_browser(tmp_path):
-    project = recorded_project(tmp_path, [DEAR_WINS] * 4)
-    project.write("cheap.jsonl", project.read("cheap.jsonl").replace("Plain", "<img src=x onerror=alert(1)> Plain"))
-    stages = staged(project)
-    with serving(rating_app(stages.ratings(), Sitting("ana"), 3)) as url, open_tab(width=420, record=True) as tab:
-        page = tab.page
-
-        def plain_side(place):
-            page.get_by_text(f"pair {place} of 3").wait_for()
-            return "A" if "Plain" in page.inner_text("#answer-a") else "B"
-
-        page.goto(url)
-        assert "<img src=x" in page.inner_text("main") and not tab.overflows()
-        page.get_by_role("button", name=f"{plain_side(1)} is better").click()
-        plain_side(2)
-        press(page, "t")
-        page.get_by_role("link", name="Back").click()
-        assert plain_side(2) and "Tie" in page.inner_text("[aria-pressed=true]")
-        page.get_by_role("button", name=f"{plain_side(2)} is better").click()
-        plain_side(3)
-        page.get_by_role("button", name="Tie").click()
-        page.get_by_text("All rated").wait_for()
-        assert not re.search(r"\b(cheap|dear|referee|trial|Because)\b", "".join(tab.received))
-    assert sorted(str(each.human_preferred) for each in stages.summary().pairs) == ["None", "a", "a", "tie"]
 
 
 def test_a_sheet_that_names_no_rater_never_replaces_earlier_ratings(tmp_path):

@@ -1,4 +1,5 @@
 import csv
+import json
 import re
 import signal
 import subprocess
@@ -7,7 +8,8 @@ from contextlib import contextmanager
 
 from flash_eval_pipeline.review.desk import Desk
 
-REVIEW = [sys.executable, "-c", "from flash_eval_pipeline.cli import app; app()", "review", "--no-browser"]
+_FLASH_EVAL = [sys.executable, "-c", "from flash_eval_pipeline.cli import app; app()"]
+REVIEW = [*_FLASH_EVAL, "review", "--no-browser"]
 
 
 def desk_of(project):
@@ -22,6 +24,16 @@ def label_all(labels, disagree=0):
     """For `label_project`, whose stored answers are all positive."""
     answers = {s.input_id: "negative" if n < disagree else "positive" for n, s in enumerate(labels.samples)}
     labels.add_labels(answers, "Ada")
+
+
+def run_apart(project):
+    """`run --json` in its own process, since Dagster and Playwright each want this thread's event loop."""
+    return json.loads(subprocess.check_output([*_FLASH_EVAL, "run", "--json"], cwd=project.folder))
+
+
+def finish(page):
+    page.get_by_role("button", name="Finish").click()
+    page.get_by_text("Everything is saved").wait_for()
 
 
 def press(page, key):

@@ -1,14 +1,24 @@
 // Long texts. A [data-fold] that its stylesheet cuts short gets a button that shows the whole.
 // With data-fold="end" the end stays in view, where a conversation has its question.
+const unfolders = new Map();
+const unfolderOf = (text) => {
+  if (unfolders.has(text)) return unfolders.get(text);
+  const button = Object.assign(document.createElement("button"), { type: "button", className: "unfold", textContent: "Show all" });
+  button.addEventListener("click", () => {
+    button.textContent = text.classList.toggle("unfolded") ? "Show less" : "Show all";
+  });
+  text[text.dataset.fold === "end" ? "before" : "after"](button);
+  unfolders.set(text, button);
+  return button;
+};
 const folds = new ResizeObserver((entries) => {
   for (const { target } of entries) {
-    if (target.scrollHeight <= target.clientHeight + 4 || target.classList.contains("folded")) continue;
-    const button = Object.assign(document.createElement("button"), { type: "button", className: "unfold", textContent: "Show all" });
-    button.addEventListener("click", () => {
-      button.textContent = target.classList.toggle("unfolded") ? "Show less" : "Show all";
-    });
-    target.classList.add("folded");
-    target[target.dataset.fold === "end" ? "before" : "after"](button);
+    if (target.classList.contains("unfolded")) continue;
+    // What is cut off at the top adds nothing to scrollHeight.
+    const above = target.getBoundingClientRect().top - target.firstElementChild.getBoundingClientRect().top;
+    const isCut = Math.max(above, target.scrollHeight - target.clientHeight) > 4;
+    target.classList.toggle("folded", isCut);
+    if (isCut || unfolders.has(target)) unfolderOf(target).hidden = !isCut;
   }
 });
 for (const node of document.querySelectorAll("[data-fold]")) {
