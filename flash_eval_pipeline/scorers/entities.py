@@ -21,8 +21,9 @@ class EntityScorer(ListScorer):
     needs_json = True
 
     def compare(self, baseline: Reading, answer: Reading) -> Comparison:
-        expected = distinct(baseline.items, self._canonical)
-        given = expected if answer.items == baseline.items else distinct(answer.items, self._canonical)
+        canonical = self._canonical if self.rules.aliases else self.conventions.normalise
+        expected = distinct(baseline.items, canonical)
+        given = expected if answer.items == baseline.items else distinct(answer.items, canonical)
         pairs = {name: name for name in expected if name in given}
         missed = {name: spelling for name, spelling in expected.items() if name not in pairs}
         extra = {name: spelling for name, spelling in given.items() if name not in pairs}

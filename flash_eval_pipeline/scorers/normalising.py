@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from functools import lru_cache
 
 _ODD = re.compile(r"[^\w\s!-~]|[\u115f\u1160\u3164\uffa0]")
@@ -78,6 +78,6 @@ def normalise_theme(text: str) -> str:
     return normalise(_JOINER.sub(" ", fold(text).translate(_MARKS).strip()))
 
 
-def distinct(items: Iterable[str], key: Callable[[str], str]) -> dict[str, str]:
+def distinct(items: Collection[str], key: Callable[[str], str]) -> dict[str, str]:
     """Key to one spelling of it. Sorted, so that nothing downstream depends on the answer's order."""
-    return {name: item for name, item in sorted((key(item), item) for item in items) if name}
+    return {name: item for name, item in sorted(zip(map(key, items), items, strict=True)) if name}

@@ -156,9 +156,8 @@ class Table(Generic[Row]):
         for start in range(0, len(rows), _BATCH_ROWS):
             columns = {name: list(map(attrgetter(name), rows[start : start + _BATCH_ROWS])) for name in schema.names}
             batches.append(batch := pa.record_batch(columns, schema=schema))
-            # Hashed as a reader will see it: Arrow turns 1 into 1.0 in a float column, but leaves text as it is.
             for name, hashed in hashes.items():
-                hashed.extend(columns[name] if schema.field(name).type in _TEXT else batch[name].to_pylist())
+                hashed.extend(_as_read(columns[name], batch[name]))
         arrow, plain_meta = pa.Table.from_batches(batches, schema), json.loads(json.dumps(meta, default=str))
         header = Header(
             fingerprint([{name: str(each) for name, each in hashes.items()}, plain_meta]), plain_meta, run_id
@@ -194,6 +193,15 @@ def _opened(path: Path) -> Iterator[pq.ParquetFile]:
             yield file
     except (pa.ArrowException, OSError, ValueError) as error:
         raise DamagedFile(path, "it cannot be read as Parquet") from error
+
+
+def _as_read(values: list[Any], column: pa.Array) -> list[Any]:
+    """The values as a reader will see them: Arrow turns 1 into 1.0 in a float column. Most need no slow round trip."""
+    kinds = set(map(type, values)) - {NoneType}
+    if column.type in _TEXT or all(kind is not datetime and _ARROW_TYPES.get(kind) == column.type for kind in kinds):
+        return values
+    converted: list[Any] = column.to_pylist()
+    return converted
 
 
 def _save(arrow: pa.Table, path: Path) -> None:

@@ -2,8 +2,9 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, cast, get_args
 
@@ -12,10 +13,12 @@ from flash_eval_pipeline.core.errors import FlashEvalError, suggest
 from flash_eval_pipeline.core.prices import PricePeriod
 from flash_eval_pipeline.storage.atomic import replacing
 from flash_eval_pipeline.storage.files import Row, file_hash, read_rows
+from flash_eval_pipeline.storage.files.paths import fold
 
 _STOPS = get_args(Stop)
 _COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "attempts", "timeouts")
 _TIMES = ("latency_ms", "lag_ms", "timeout_ms")
+_WORDS = ("operation", "stop", "served_model", "service_tier")
 
 _Key = tuple[str | None, str, int | None]  # operation, id and repeat; None serves them all
 
@@ -98,7 +101,8 @@ def _read_answers(path: Path) -> dict[_Key, Response | None]:
     for row in read_rows(path, columns=["input_id", "output"]):
         if (input_id := row.identifier("input_id")) is None:
             raise FlashEvalError(f"{row.where} has no `input_id`. Give it one, or delete the row.")
-        key, answer = (_word(row, "operation"), input_id, row.integer("repeat")), _answer(row)
+        given = {name: read(row, name) for name, read in _readers(tuple(row.values))}
+        key, answer = (given.get("operation"), input_id, given.get("repeat")), _answer(row, given)
         earlier = answers.get(key)
         if earlier and answer and earlier != answer:
             raise FlashEvalError(
@@ -109,8 +113,16 @@ def _read_answers(path: Path) -> dict[_Key, Response | None]:
     return answers
 
 
-def _answer(row: Row) -> Response | None:
-    text, stop = _output(row), _word(row, "stop")
+@lru_cache(maxsize=64)
+def _readers(columns: tuple[str, ...]) -> list[tuple[str, Callable[[Row, str], Any]]]:
+    """For the optional fields among these columns. Looking for the absent ones in each row would double the time."""
+    readers: dict[str, Callable[[Row, str], Any]] = dict.fromkeys(_WORDS, _word)
+    readers |= dict.fromkeys(_TIMES, Row.number) | dict.fromkeys((*_COUNTS, "repeat"), Row.integer)
+    return [(name, read) for name, read in readers.items() if fold(name) in map(fold, columns)]
+
+
+def _answer(row: Row, given: dict[str, Any]) -> Response | None:
+    text, stop = _output(row), given.get("stop")
     if text is None:
         # An empty text is an answer. In a table it looks like a missing one, unless `stop` is given.
         blank = row.values.get("output")
@@ -119,19 +131,19 @@ def _answer(row: Row) -> Response | None:
         text = blank if isinstance(blank, str) else ""
     if stop and stop not in _STOPS:
         raise FlashEvalError(f"{row.where}, field 'stop': '{stop[:60]}' is unknown. {suggest(stop, _STOPS)}")
-    latency_ms, lag_ms, timeout_ms = times = [row.number(name) for name in _TIMES]
-    fresh, output, cached, written, attempts, timeouts = counts = [row.integer(name) for name in _COUNTS]
+    latency_ms, lag_ms, timeout_ms = times = list(map(given.get, _TIMES))
+    fresh, output, cached, written, attempts, timeouts = counts = list(map(given.get, _COUNTS))
     for name, value in zip((*_TIMES, *_COUNTS), (*times, *counts), strict=True):
         if value and not 0 <= value < 2**31:
             raise FlashEvalError(f"{row.where}, field '{name}': {value} is impossible. Mend it, or leave it blank.")
     if timeouts and not timeout_ms:
         raise FlashEvalError(f"{row.where} has `timeouts` but no `timeout_ms`. Add the time that each was given.")
     text, tool_calls = split_stored_text(text)
-    tier = _word(row, "service_tier")
+    tier = given.get("service_tier")
     return Response(
         text,
         cast(Stop, stop or "complete"),
-        served_model=_word(row, "served_model"),
+        served_model=given.get("served_model"),
         usage=None if fresh is None or output is None else Usage(fresh, output, cached or 0, written or 0, tier),
         latency_ms=latency_ms,
         lag_ms=lag_ms or 0.0,
