@@ -19,7 +19,7 @@ from flash_eval_pipeline.llm.estimates import likely_usage, worst_cost_usd
 from flash_eval_pipeline.llm.pricing import prices_on
 from flash_eval_pipeline.llm.providers import address_of, endpoint_of
 from flash_eval_pipeline.llm.providers.recorded import Recording, read_recorded
-from flash_eval_pipeline.llm.translation import carry_over as carry_over
+from flash_eval_pipeline.llm.translation import carry_over
 from flash_eval_pipeline.llm.weights import local_weights, weights_version
 from flash_eval_pipeline.storage.journal import Journal, TimeoutLog
 

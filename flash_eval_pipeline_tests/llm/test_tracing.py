@@ -103,7 +103,8 @@ def test_a_burst_of_5000_reaches_a_slow_server_whole(tmp_path, langfuse):
 
 
 @pytest.mark.parametrize(
-    ("fault", "message"), [("down", "does not answer"), ("key", "refused"), ("none", "needs a key")]
+    ("fault", "message"),
+    [("down", "does not answer"), ("old", "4.59 or later"), ("key", "refused"), ("none", "needs a key")],
 )
 def test_a_failing_langfuse_warns_once_and_fails_no_call(
     tmp_path, langfuse, models, caplog, monkeypatch, fault, message
@@ -111,6 +112,8 @@ def test_a_failing_langfuse_warns_once_and_fails_no_call(
     project = live_project(tmp_path, models, langfuse=langfuse.section())
     if fault == "down":
         langfuse.__exit__()
+    elif fault == "old":
+        langfuse.status = 404
     else:
         monkeypatch.setenv("LOOPBACK_SECRET_KEY", "wrong" if fault == "key" else "")
 

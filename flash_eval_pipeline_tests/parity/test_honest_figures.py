@@ -190,3 +190,24 @@ def test_what_could_mislead_stands_beside_the_decision_once(tmp_path):
         (outcome.stderr, *map(project.read, files)), ("\0", "## Evidence", "## Method", "<section"), strict=True
     ):
         assert text.count("10 of 100 rows (10.0%)") == text.partition(evidence)[0].count("10 of 100 rows (10.0%)") == 1
+
+
+@pytest.mark.usefixtures("one_instance")
+def test_a_busy_machine_costs_one_warning_and_no_swap(tmp_path):
+    project = label_project(tmp_path, 100)
+    models = project.contract.model_dump(exclude_unset=True)["models"]
+    change_rows(project, models["cheap"]["path"], lambda n: {"latency_ms": 400, "lag_ms": 200})  # against 900 ms
+    project.configure(models=models | {"twin": models["cheap"]}, challengers=["cheap", "twin"])
+    outcome = project.cli("run", "--json")
+    assert [result["decision"] for result in outcome.json["results"]] == ["SWAP", "SWAP"]
+    assert outcome.stderr.count("This machine was busy") == 1
+
+
+@pytest.mark.parametrize(("required", "warned"), [(["label"], False), ([], True)])
+def test_a_schema_that_the_provider_will_not_enforce_is_pointed_out(tmp_path, required, warned):
+    schema = {"type": "object", "properties": {"label": {"type": "string"}}, "required": required}
+    with ModelServer() as server:
+        project = live_project(tmp_path, server, json_schema=schema)
+    models = project.contract.model_dump(exclude_unset=True)["models"]
+    project.configure(models=models | {"cheap": models["cheap"] | {"model": "gpt-4o-mini"}})
+    assert any("schema is not enforced" in warning for warning in setup_of(project).warnings) == warned

@@ -1,7 +1,11 @@
 """Trained models as entries under `models`: in the contract, at a server that scales to zero, and by the hour."""
 
 import asyncio
+import json
+import runpy
+import sys
 import time
+from unittest.mock import MagicMock
 
 import pytest
 
@@ -12,6 +16,7 @@ from flash_eval_pipeline.llm import throttle, waking
 from flash_eval_pipeline_tests.llm.tools import ask, contract_with
 from flash_eval_pipeline_tests.support import model_server
 from flash_eval_pipeline_tests.support.model_server import ModelServer, Scripted
+from flash_eval_pipeline_tests.support.needs import REPOSITORY
 from flash_eval_pipeline_tests.support.project import label_project
 
 HAIKU = {"haiku": {"provider": "anthropic", "model": "claude-haiku-4-5"}}
@@ -147,3 +152,21 @@ def test_new_weights_behind_the_same_name_are_not_answered_from_the_journal(tmp_
             weights.write_bytes(content)
             (reply,) = ask(tmp_path, server.entry("openai", adapter="adapter"))
             assert reply.replayed is replayed
+
+
+def test_modal_gets_its_own_headers_and_no_bearer(tmp_path, monkeypatch):
+    monkeypatch.setenv("PROXY_KEY", "dummy-key")
+    with ModelServer() as server:
+        ask(tmp_path, server.entry("openai", api_key_env=None, headers_env={"Modal-Key": "PROXY_KEY"}))
+    (request,) = server.requests
+    assert request.headers["modal-key"] == "dummy-key" and "authorization" not in request.headers
+
+
+def test_vllm_is_started_with_the_tokenizer_of_the_training(tmp_path, monkeypatch):
+    (adapter := tmp_path / "trained" / "sft").mkdir(parents=True)
+    (adapter / "training.json").write_text(json.dumps({"base": "org/base", "base_arm": "base"}))
+    (adapter / "adapter_config.json").write_text(json.dumps({"r": 12}))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "modal", MagicMock())
+    command = " ".join(runpy.run_path(str(REPOSITORY / "deploy" / "modal_vllm.py"))["COMMAND"])
+    assert "--tokenizer-mode hf" in command and "--max-lora-rank 16 --lora-modules sft=trained/sft" in command

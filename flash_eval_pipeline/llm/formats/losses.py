@@ -1,4 +1,4 @@
-"""What is lost between a log and a model, named and counted."""
+"""What is lost on the way to a model, named and counted."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,6 +21,13 @@ def loss_warnings(requests: Sequence[Request], models: Mapping[str, tuple[Model,
             yield f"Not all that was logged reaches '{key}': {lost}."
         for refusal, count in Counter(each.refusal for each in carried if each.refusal).most_common(_NAMED):
             yield f"'{key}' is not sent {count:,} of the {len(requests):,} requests: {refusal}"
+
+
+def schema_warnings(models: Mapping[str, tuple[Model, Settings]]) -> Iterator[str]:
+    """For models that are sent a prompt. Of the contract's settings, only a schema can be sent and yet not hold."""
+    for key, (model, settings) in models.items():
+        if settings.json_schema:
+            yield from (f"For '{key}', {lost}." for lost in carry_over(model, Request.plain("Hi", settings)).lost)
 
 
 def _counted(names: Iterable[str]) -> str:

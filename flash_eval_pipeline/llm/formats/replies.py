@@ -50,13 +50,13 @@ def _read(value: Any, depth: int) -> Response:
         case {"error": error} if error:
             raise Unreadable(FAILED)
         case {"choices": [{"message": dict()}, *_]}:
-            return _whole(openai.read(document))
+            return _whole(openai.reader.read(document))
         case {"choices": [{"text": str(text)} as choice, *_]}:
             return _of_messages([{"role": "assistant", "content": text}], document | choice)
         case {"type": "message", "content": list(), "stop_reason": str()}:
-            return _whole(anthropic.read(document))
+            return _whole(anthropic.reader.read(document))
         case {"candidates": _} | {"promptFeedback": _} | {"prompt_feedback": _}:
-            return _whole(google.read(gemini.in_camel_case(document)))
+            return _whole(google.reader.read(gemini.in_camel_case(document)))
         case {"output": list(items)} if document.get("object") == "response" or "status" in document:
             return _of_messages(items, document)
         case {"message": dict(message)}:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from flash_eval_pipeline.core.calls import split_stored_text
-from flash_eval_pipeline.core.contract.models import Model
+from flash_eval_pipeline.core.contract.models import Model, Settings
 from flash_eval_pipeline.core.requests import Request
-from flash_eval_pipeline.llm.formats.losses import loss_warnings
+from flash_eval_pipeline.llm.formats.losses import loss_warnings, schema_warnings
 from flash_eval_pipeline.llm.formats.selection import OF_NO_OPERATION
 from flash_eval_pipeline.parity.golden.logged import ANSWERED_BY
 from flash_eval_pipeline.parity.golden.samples import GoldenSet, Sample
@@ -21,16 +21,19 @@ def replay_warnings(golden: GoldenSet, rules: Rules) -> Iterator[str]:
     yield from _conversations(golden.samples, logged)
     if any(model.replays for model in rules.models.values()):
         yield from _missing_tools(logged)
-        yield from translation_warnings(golden, rules)
+    yield from translation_warnings(golden, rules)
 
 
 def translation_warnings(golden: GoldenSet, rules: Rules) -> Iterator[str]:
-    models = {
-        key: (Model.model_construct(provider=each.provider, model=each.model, base_url=each.address), each.settings)
-        for key, each in rules.models.items()
-        if each.replays
-    }
-    return loss_warnings([request for each in golden.samples if models and (request := each.logged_request)], models)
+    replaying: dict[str, tuple[Model, Settings]] = {}
+    prompted: dict[str, tuple[Model, Settings]] = {}
+    for key, each in rules.models.items():
+        if each.is_called:
+            model = Model.model_construct(provider=each.provider, model=each.model, base_url=each.address)
+            (replaying if each.replays else prompted)[key] = model, each.settings
+    requests = [request for each in golden.samples if replaying and (request := each.logged_request)]
+    yield from loss_warnings(requests, replaying)
+    yield from schema_warnings(prompted)
 
 
 def _not_its_traffic(left_out: dict[str, int]) -> Iterator[str]:

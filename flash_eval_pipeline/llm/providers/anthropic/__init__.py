@@ -3,13 +3,12 @@
 from typing import TYPE_CHECKING, Any
 
 from flash_eval_pipeline.llm.providers.anthropic import reader, writer
-from flash_eval_pipeline.llm.providers.anthropic.reader import read
 from flash_eval_pipeline.llm.providers.base import Body, Endpoint, SdkCall
 
 if TYPE_CHECKING:
     import httpx2
 
-__all__ = ["read", "reader", "writer"]
+__all__ = ["reader", "writer"]
 
 ADDRESS = "https://api.anthropic.com"
 ADDRESS_ENV = "ANTHROPIC_BASE_URL"

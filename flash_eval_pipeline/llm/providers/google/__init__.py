@@ -5,12 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from flash_eval_pipeline.llm.providers.base import Body, Endpoint, SdkCall
 from flash_eval_pipeline.llm.providers.google import reader, writer
-from flash_eval_pipeline.llm.providers.google.reader import read
 
 if TYPE_CHECKING:
     import httpx2
 
-__all__ = ["read", "reader", "writer"]
+__all__ = ["reader", "writer"]
 
 ADDRESS = "https://generativelanguage.googleapis.com"
 ADDRESS_ENV = "GOOGLE_GEMINI_BASE_URL"

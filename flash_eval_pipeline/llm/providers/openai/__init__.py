@@ -4,12 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 from flash_eval_pipeline.llm.providers.base import Body, Endpoint, SdkCall
 from flash_eval_pipeline.llm.providers.openai import reader, writer
-from flash_eval_pipeline.llm.providers.openai.reader import read
 
 if TYPE_CHECKING:
     import httpx2
 
-__all__ = ["read", "reader", "writer"]
+__all__ = ["reader", "writer"]
 
 ADDRESS = "https://api.openai.com/v1"
 ADDRESS_ENV = "OPENAI_BASE_URL"
