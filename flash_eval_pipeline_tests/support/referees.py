@@ -3,15 +3,18 @@
 import json
 import re
 import shutil
+from datetime import UTC, datetime
+
+import yaml
 
 from flash_eval_pipeline.llm.engine import Scope, answer_calls
 from flash_eval_pipeline.llm.pricing import price_schedule
 from flash_eval_pipeline.parity.outputs import output_rows, score_rows
-from flash_eval_pipeline.parity.referees.calls import asking
 from flash_eval_pipeline.parity.referees.disagreements import Contest
 from flash_eval_pipeline.parity.referees.judge import Judging
-from flash_eval_pipeline.parity.referees.people import Docket
+from flash_eval_pipeline.parity.referees.people import Docket, batch_of
 from flash_eval_pipeline.parity.referees.rulings import rule
+from flash_eval_pipeline.parity.referees.tables import PersonRuling
 from flash_eval_pipeline.parity.results import Results
 from flash_eval_pipeline.parity.tables import stored_partitions
 from flash_eval_pipeline.parity.verdict.findings import assess
@@ -23,10 +26,14 @@ NO_WORSE = {"standard": "no_worse"}
 _USAGE = {"input_tokens": 100, "output_tokens": 10, "latency_ms": 500}
 
 
+def written(project):
+    return yaml.safe_load(project.read("contract.yaml"))
+
+
 def triage_project(folder, referee="truth", gates=NO_WORSE):
     shutil.copytree(shared("cases/triage"), folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
     project = Project(folder)
-    contract = project.contract.model_dump(mode="json", exclude_unset=True)
+    contract = written(project)
     contract["source"]["fields"]["truth"] = "filed_under"
     contract["operations"]["product"] |= {"referee": referee, "gates": gates}
     project.configure(source=contract["source"], operations=contract["operations"])
@@ -67,7 +74,7 @@ def summaries(samples, worse=0, better=0):
 
 def judged_project(folder, server, rows, **operation):
     project = refereed_project(folder, rows, **{"scorer": "text", "referee": "judge"} | operation)
-    models = project.contract.model_dump(mode="json", exclude_unset=True)["models"]
+    models = written(project)["models"]
     judge = server.entry("openai", "wise-model", price={"input": 10, "output": 100}, max_attempts=1)
     project.configure(models=models | {"wise": judge}, judge={"model": "wise"})
     return project
@@ -97,13 +104,24 @@ def contest_of(project):
 
 
 def ruled_findings(project, given=lambda contest: (), judge=None):
-    """`judge` gives the reply to a prompt, or None for no answer. Without it, the contract's judge is called."""
+    """`judge` answers the judge's calls, and `given` gives people's rulings."""
     contest, judging = contest_of(project), None
     if contest.referee.judge:
-        judging, scope = Judging(contest), Scope("run", str(DAY), contest.operation, DAY)
-        judging.hear(judge or asking(project.contract, scope, contest.rules, stored_only=False))
+        judging = Judging(contest)
+        judging.hear(judge)
     rulings, prices = rule(contest, given(contest), judging), _prices(project, contest.rules)
     return assess(contest.golden, contest.outputs, contest.scores, contest.rules, prices, DAY, rulings)
+
+
+def given_by(contest, choose=lambda pair: choice_by_worth(pair.task, *pair.shown)):
+    """What a person who chooses so would have ruled on the whole batch."""
+    who = {"operation": contest.operation, "by": "Ada", "at": datetime(2026, 12, 14, tzinfo=UTC)}
+    return [
+        PersonRuling(
+            input_id=pair.input_id, disagreement=pair.key, ruling=pair.quality(choose(pair), pair.shown), **who
+        )
+        for pair in batch_of(contest)
+    ]
 
 
 def dockets_of(project):

@@ -65,7 +65,7 @@ def net_regression(kinds: Mapping[Kind, int], margin: float, corrected: bool = F
     counts = {"samples": samples, "worse": ruled["worse"], "better": ruled["better"], "margin": margin}
     if not samples:
         return NetRegression(**counts, unknown=0, gate="open")
-    figures = _corrected(kinds) if corrected else _Figures(samples, ruled["worse"], ruled["better"], ruled[None])
+    figures = net_figures(kinds, corrected)
     gate = figures.gate(margin)
     growth = _growth_needed(figures, margin) if gate == "unsure" else None
     return NetRegression(
@@ -101,7 +101,9 @@ class _Group:
 
 
 @dataclass(frozen=True)
-class _Figures:
+class NetFigures:
+    """The counts that the gate goes by. Where people corrected the judge, they are estimates."""
+
     samples: int
     worse: Fraction | int
     better: Fraction | int
@@ -138,7 +140,10 @@ class _Figures:
         return (self.worse + self.unknown, self.better) if all_worse else (self.worse, self.better + self.unknown)
 
 
-def _corrected(kinds: Mapping[Kind, int]) -> _Figures:
+def net_figures(kinds: Mapping[Kind, int], corrected: bool) -> NetFigures:
+    if not corrected:
+        ruled = _rulings(kinds)
+        return NetFigures(ruled.total(), ruled["worse"], ruled["better"], ruled[None])
     plain = _rulings({kind: count for kind, count in kinds.items() if not kind.disputed})
     said: dict[Quality | None, Counter[Quality | None]] = {None: Counter()}
     said |= {"worse": Counter(), "same": Counter(), "better": Counter()}
@@ -147,7 +152,7 @@ def _corrected(kinds: Mapping[Kind, int]) -> _Figures:
             said[kind.ruling][kind.people_ruling] += count
     groups = [_Group(each.total(), each.total() - each[None], each["worse"], each["better"]) for each in said.values()]
     rated = tuple(group for group in groups if group.rated)
-    return _Figures(
+    return NetFigures(
         samples=sum(kinds.values()),
         worse=plain["worse"] + sum(Fraction(group.size * group.worse, group.rated) for group in rated),
         better=plain["better"] + sum(Fraction(group.size * group.better, group.rated) for group in rated),
@@ -169,7 +174,7 @@ def _check(kinds: Mapping[Kind, int], judge_estimate: float) -> JudgeCheck:
     return JudgeCheck(rated=sum(both.values()), agreed=agreed, judge_estimate=judge_estimate)
 
 
-def _growth_needed(figures: _Figures, margin: float) -> Fraction | None:
+def _growth_needed(figures: NetFigures, margin: float) -> Fraction | None:
     """How many times the evidence would settle the gate, at these same shares; None if no amount would."""
     sizes = range(figures.samples, _MOST_SAMPLES)
 

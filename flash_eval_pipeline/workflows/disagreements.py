@@ -1,0 +1,36 @@
+"""Finding the disagreements that await people's rulings."""
+
+from collections.abc import Sequence
+from datetime import date
+
+from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.parity.referees.people import Docket
+from flash_eval_pipeline.parity.stages import Stages
+from flash_eval_pipeline.parity.tables import DECISION_RECORDS, Partition, stored_dates
+
+
+def open_dockets(contract: Contract, operations: Sequence[str], run_date: date | None) -> list[Docket]:
+    """For each of these operations on which people can rule, by default from its latest run."""
+    names = [name for name in operations if contract.operation(name).referee in ("people", "judge")]
+    if not names:
+        raise FlashEvalError(
+            f"People have nothing to rule on in {', '.join(operations) or 'this contract'}. Set `referee: people` on "
+            "an operation, record that with `flash-eval lock --amend REASON`, and use `flash-eval run`."
+        )
+    days = [run_date] if run_date else stored_dates(contract.output_dir)[::-1]
+    return [_docket(contract, name, days) for name in names]
+
+
+def _docket(contract: Contract, operation: str, days: Sequence[date]) -> Docket:
+    partitions = (Partition(contract.output_dir, day, operation) for day in days)
+    latest = next((each for each in partitions if each.path(DECISION_RECORDS).exists()), None)
+    if latest is None:
+        raise FlashEvalError(
+            f"{operation} has no answers to rule on{f' for {days[0]}' if len(days) == 1 else ''}. Use `flash-eval run`."
+        )
+    stages = Stages(contract, latest)
+    stages.require_current()
+    docket = Docket(contract, stages.results)
+    docket.choices()  # A damaged file of rulings is refused before anyone starts.
+    return docket
