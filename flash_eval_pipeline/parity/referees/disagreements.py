@@ -121,7 +121,7 @@ class Contest:
         """What production asked, or the input alone where the contract does not hold that."""
         if self.referee.task is None:
             return "\n\n".join([sample.input_text, *sample.articles])
-        request = build_call(self.operation, self.rules.baseline, self.referee.task, sample).request
+        request = build_call(self.operation, self.rules.baseline, self.referee.task, sample, 0).request
         system = request.settings.system
         return f"system: {system}\n\n{transcript(request)}" if system else transcript(request)
 
