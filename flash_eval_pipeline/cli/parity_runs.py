@@ -18,12 +18,14 @@ from flash_eval_pipeline.parity.records.caveats import run_caveats
 from flash_eval_pipeline.parity.records.details import DecisionRecord, stored_record
 from flash_eval_pipeline.parity.records.documents import html_path, report_path
 from flash_eval_pipeline.parity.records.summary import figures, result_entries
+from flash_eval_pipeline.parity.referees.people import has_new_rulings
+from flash_eval_pipeline.parity.referees.tables import RULINGS
 from flash_eval_pipeline.parity.rehearsal import rehearse_baseline
 from flash_eval_pipeline.parity.results import TablesInHand
 from flash_eval_pipeline.parity.setup import DrawOptions
 from flash_eval_pipeline.parity.spending import Permission, interrupted_yesterday
 from flash_eval_pipeline.parity.stages import Stages
-from flash_eval_pipeline.parity.tables import DECISION_RECORDS, MODEL_OUTPUTS, Partition
+from flash_eval_pipeline.parity.tables import DECISION_RECORDS, MODEL_OUTPUTS, OPERATION_GATES, Partition
 from flash_eval_pipeline.reporting import formats
 from flash_eval_pipeline.workflows.head_start import head_start
 from flash_eval_pipeline.workflows.unanswered import CallsUnanswered
@@ -73,6 +75,13 @@ def refresh_records(contract: Contract, partitions: Sequence[Partition]) -> None
             current.append(run)
     if current:
         _materialize(contract, current, {}, only=[DECISION_RECORDS.name])
+
+
+def refresh_rulings(contract: Contract, partition: Partition) -> None:
+    """Decide again with the rulings that people have added, if any. No model is called."""
+    run = Stages(contract, partition, asks_judge=False)
+    if has_new_rulings(contract, run.results):
+        _materialize(contract, [run], {}, only=[RULINGS.name, OPERATION_GATES.name, DECISION_RECORDS.name])
 
 
 def _materialize(

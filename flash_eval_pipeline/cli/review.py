@@ -1,4 +1,4 @@
-"""`review`: a person's blind labels, corrected tags, and ratings of an experiment's pairs."""
+"""`review`: a person's blind labels, corrected tags, rulings on disagreements, and ratings of an experiment's pairs."""
 
 import getpass
 from pathlib import Path
@@ -32,6 +32,9 @@ def review(
     ] = None,
     import_from: Annotated[Path | None, typer.Option("--import", metavar="FILE", help="Read a filled sheet.")] = None,
     run_date: StoredDateOption = None,
+    disagreements: Annotated[
+        bool, typer.Option("--disagreements", help="Rule on the answers that differ from production's instead.")
+    ] = False,
     experiment: Annotated[
         str | None, typer.Option("--experiment", metavar="NAME", help="Rate this experiment's pairs instead.")
     ] = None,
@@ -43,17 +46,18 @@ def review(
 ) -> None:
     """Label samples blind to validate the baseline, on a local page or in a sheet; correct failure tags.
 
-    With --json, no page opens: it prints each operation's validation.
+    With --json, no page opens: it prints each operation's validation, or how many disagreements have a ruling.
     """
     reviewer = (getpass.getuser() if by is None else by).strip()
     if not reviewer:
         raise FlashEvalError("--by needs a name: the records say who reviewed.")
     if export and import_from:
         raise FlashEvalError("Give --export or --import, not both.")
-    if experiment and (operations or run_date or as_json):
-        raise FlashEvalError("--experiment rates pairs: leave out --operation, --date and --json.")
+    if experiment and (operations or run_date or as_json or disagreements):
+        raise FlashEvalError("--experiment rates pairs: leave out --operation, --date, --disagreements and --json.")
     if sample_size and not experiment:
-        raise FlashEvalError("--sample-size goes with --experiment. An operation always has ten samples to label.")
+        fixed = "its `referee_limit` of disagreements" if disagreements else "ten samples to label"
+        raise FlashEvalError(f"--sample-size goes with --experiment. An operation always has {fixed}.")
     contract, named = open_contract(contract_file, output), by and reviewer
     if experiment:
         from flash_eval_pipeline.cli import rating
@@ -66,11 +70,27 @@ def review(
             rating.rate_on_page(contract, experiment, named, sample_size, port, not no_browser)
         return
 
-    from flash_eval_pipeline.cli import labelling
-    from flash_eval_pipeline.review.desk import Desk
     from flash_eval_pipeline.workflows.choices import chosen_operations
 
-    desk = Desk(contract, chosen_operations(contract, operations), run_date)
+    names = chosen_operations(contract, operations)
+    if disagreements:
+        from flash_eval_pipeline.cli import ruling
+        from flash_eval_pipeline.workflows.disagreements import open_dockets
+
+        dockets = open_dockets(contract, names, run_date)
+        if export:
+            ruling.export_sheet(dockets, export)
+        elif import_from:
+            ruling.import_sheet(contract, dockets, import_from, reviewer)
+        elif not as_json:
+            ruling.rule_on_page(contract, dockets, named, port, not no_browser)
+        ruling.show_progress(dockets, as_json, with_results=not export)
+        return
+
+    from flash_eval_pipeline.cli import labelling
+    from flash_eval_pipeline.review.desk import Desk
+
+    desk = Desk(contract, names, run_date)
     if export:
         labelling.export_labels(desk, export)
     elif import_from:

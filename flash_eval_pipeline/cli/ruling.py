@@ -26,8 +26,7 @@ def import_sheet(contract: Contract, dockets: Sequence[Docket], file: Path, by: 
     choices = read_choices(file, dockets)
     new = sum(docket.add(choices[docket.operation], by) for docket in dockets)
     tell(f"Read {count(sum(map(len, choices.values())), 'ruling')} by {by}, {new:,} of them new or changed.")
-    # Also where nothing is new, since an earlier import may have been stopped at this point.
-    _refresh(contract, dockets, [name for name, own in choices.items() if own])
+    _refresh(contract, dockets, choices.keys())
 
 
 def rule_on_page(contract: Contract, dockets: Sequence[Docket], by: str | None, port: int, open_browser: bool) -> None:
@@ -36,6 +35,8 @@ def rule_on_page(contract: Contract, dockets: Sequence[Docket], by: str | None, 
     from flash_eval_pipeline.review.sitting import Sitting
 
     sitting = Sitting(by)
+    for docket in dockets:  # An earlier sitting may have been killed before it could refresh.
+        sitting.outdate(docket.operation, is_urgent=False)
     open_page(ruling_app(dockets, sitting), sitting, port, open_browser, lambda due: _refresh(contract, dockets, due))
 
 

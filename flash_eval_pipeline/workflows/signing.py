@@ -8,6 +8,7 @@ from flash_eval_pipeline.parity.audit.verify import verify_run
 from flash_eval_pipeline.parity.lock_file import read_lock
 from flash_eval_pipeline.parity.people.signoff import Approval, approve
 from flash_eval_pipeline.parity.records.details import DecisionRecord, compile_details, is_superseded
+from flash_eval_pipeline.parity.referees.people import has_new_rulings
 from flash_eval_pipeline.parity.tables import Partition
 
 
@@ -27,6 +28,12 @@ def sign(
     for audit in verify_run(contract, partitions[0].run_date)[1]:
         if audit.difference and audit.operation in (partition.operation for partition in partitions):
             raise FlashEvalError(f"{audit.operation} fails its audit, so it cannot be signed: {audit.difference}")
+    for partition, record in zip(partitions, records, strict=True):
+        if has_new_rulings(contract, record.results):
+            raise FlashEvalError(
+                f"The record of {partition} lacks people's latest rulings. Bring them in with "
+                f"`flash-eval run --date {partition.run_date}`, read the record, then sign."
+            )
     if any(compile_details(contract, each.results).record_hash != each.details.record_hash for each in records):
         rewrite(contract, partitions)
         raise FlashEvalError("The records lacked the latest labels or tags, and were rewritten. Read them, then sign.")

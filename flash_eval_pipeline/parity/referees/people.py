@@ -34,6 +34,13 @@ def given_on(contest: Contest, entries: Sequence[PersonRuling]) -> list[PersonRu
     return [each for each in entries if each.operation == contest.operation and each.disagreement in keys]
 
 
+def has_new_rulings(contract: Contract, results: Results) -> bool:
+    """Whether the file holds rulings that the stored results lack, as after a killed page or a `git pull`."""
+    if not (results.rulings and results.rules.put_to_people):
+        return False
+    return given_on(contest_of(results), ruling_log(contract).read()) != results.rulings.account.given
+
+
 def account_of(contest: Contest, given: Sequence[PersonRuling]) -> Account:
     batch = {each.key for each in batch_of(contest)}
     ruled: dict[str, Quality] = {}
