@@ -49,7 +49,7 @@ def plan(
     from flash_eval_pipeline.cli.parity_runs import chosen_date
     from flash_eval_pipeline.llm.engine import plan_calls
     from flash_eval_pipeline.parity.amendments import unamended
-    from flash_eval_pipeline.parity.lock_file import read_lock
+    from flash_eval_pipeline.parity.misnamed import read_corrected_lock
     from flash_eval_pipeline.parity.referees.calls import expected_judge_calls
     from flash_eval_pipeline.parity.setup import DrawOptions, prepare
     from flash_eval_pipeline.parity.spending import scope_of
@@ -57,7 +57,8 @@ def plan(
     from flash_eval_pipeline.workflows.choices import chosen_operations
 
     contract = open_contract(contract_file, output)
-    names, lock = chosen_operations(contract, operations), read_lock(contract)
+    names = chosen_operations(contract, operations)
+    lock = read_corrected_lock(contract, names)
     day = chosen_date(contract, names, run_date, resume=True)
     setups = [prepare(contract, lock, name, DrawOptions(day, golden)) for name in names]
     plans = [

@@ -21,6 +21,7 @@ from flash_eval_pipeline.parity.lock_file import (
     version_of,
     write_lock,
 )
+from flash_eval_pipeline.parity.misnamed import read_corrected_lock
 from flash_eval_pipeline.parity.rules import Rules, rules_of
 from flash_eval_pipeline.parity.setup import DrawOptions, Setup, prepare
 from flash_eval_pipeline.parity.tables import SAMPLE_SCORES, was_scored
@@ -36,7 +37,7 @@ def admit(
 ) -> list[Checked]:
     """Lock what is new and refuse what has changed. Nothing is written unless every `check` returns."""
     with exclusive(contract.folder, "contract"):
-        lock = read_lock(contract)
+        lock = read_corrected_lock(contract, operations)
         _refuse([change for name in operations for change in rule_changes(lock, name, rules_now(contract, lock, name))])
         setups = [prepare(contract, lock, name, options) for name in operations]
         _refuse([change for setup in setups for change in golden_changes(lock, setup)], options)

@@ -55,6 +55,15 @@ def other_tries(contract: Contract, results: Results) -> list[Try]:
     ]
 
 
+def paid_journals(contract: Contract, operation: str) -> list[Journal]:
+    """Those that held a challenger's answers to this operation, in whatever output folder."""
+    return [
+        Journal.of(contract.path(each.output), "run", each.answers_date.isoformat(), operation)
+        for each in _latest(contract).values()
+        if each.operation == operation and each.paid_at
+    ]
+
+
 def tries_to_mention(results: Results, tries: Sequence[Try]) -> Iterator[str]:
     """The same question was put on the same date, or was decided otherwise before."""
     for finding in _of_models(results):

@@ -15,7 +15,7 @@ from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.llm.engine import Scope, answer_calls, check_ready, plan_calls
 from flash_eval_pipeline.llm.pricing import price_schedule
 from flash_eval_pipeline.parity.amendments import rules_now, unamended
-from flash_eval_pipeline.parity.lock_file import read_lock
+from flash_eval_pipeline.parity.misnamed import read_corrected_lock
 from flash_eval_pipeline.parity.prompts import prompt_fields
 from flash_eval_pipeline.parity.setup import DrawOptions, Setup, prepare
 from flash_eval_pipeline.parity.slices import slice_members
@@ -59,7 +59,7 @@ def _caught(subject: str, remarks: Iterator[Remark]) -> Iterator[Remark]:
 
 
 def _operation(contract: Contract, name: str, golden: Path | None) -> Iterator[Remark]:
-    lock = read_lock(contract)
+    lock = read_corrected_lock(contract, [name])
     rules = rules_now(contract, lock, name)
     prompt_fields(name, rules)
     if any(model.prompt in {*_starter_prompts(), PROMPT_GAP} for model in rules.models.values()):

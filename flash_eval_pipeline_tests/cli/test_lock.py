@@ -7,7 +7,7 @@ from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.parity.stages import Stages
 from flash_eval_pipeline.parity.tables import Partition
-from flash_eval_pipeline_tests.support.model_server import ModelServer
+from flash_eval_pipeline_tests.support.model_server import ModelServer, Scripted
 from flash_eval_pipeline_tests.support.project import label_project, live_project
 
 pytestmark = pytest.mark.usefixtures("one_instance")
@@ -38,7 +38,6 @@ def edit(project, path, value):
         ("operations.sentiment.daily_volume", 5, "daily_volume"),
         ("operations.sentiment.system", "Be kind.", "settings.system"),
         ("models.cheap.temperature", 1, "cheap.settings.temperature"),
-        ("models.cheap.model", "another", "cheap.model"),
         ("models.dear.price", {"input": 20, "output": 10}, "dear.price.input: 2.0 -> 20.0"),
         ("source.seed", 7, "source.seed"),
         ("baseline_reruns", 0, "baseline_reruns"),
@@ -54,6 +53,49 @@ def test_a_changed_rule_is_refused_with_the_difference(tmp_path, server, path, v
     assert project.cli("lock").status == 2
     assert shown in project.cli("lock", "--amend", "agreed").stdout
     assert project.cli("lock").status == 0
+
+
+def test_a_model_name_can_be_corrected_until_it_has_had_an_answer(tmp_path, server):
+    server.reply = lambda request: Scripted("No such model.", status=404) if request.model == "chaep" else "positive"
+    project = live_project(tmp_path, server)
+    edit(project, "models.cheap.model", "chaep")
+    assert project.cli("run").status == 1
+    edit(project, "models.cheap.model", "cheap-model")
+    assert project.cli("plan", "--json").json["needs_amendment"] == []
+    assert project.cli("run", "--json").result["unanswered"] == 0
+    assert "amendments" not in project.read("contract.lock") and project.cli("verify").status == 0
+    edit(project, "models.cheap.model", "another")
+    assert "cheap.model" in project.cli("lock").stderr
+    assert "cheap.model" in project.cli("lock", "--output", tmp_path / "elsewhere").stderr
+    shutil.rmtree(tmp_path / "data")
+    assert "cheap.model" in project.cli("lock").stderr
+
+
+@pytest.mark.parametrize(
+    ("key", "locked", "reruns", "status"),
+    [("wise", "misspelt", 1, 0), ("dear", "misspelt", 1, 0), ("dear", "gpt-4o-mini", 1, 2), ("dear", "misspelt", 0, 2)],
+)
+def test_a_name_that_has_set_the_baselines_price_needs_an_amendment(tmp_path, server, key, locked, reruns, status):
+    project = live_project(tmp_path, server)
+    for path, value in [
+        ("models.wise", server.entry("openai")),
+        (f"models.{key}", server.entry("openai", locked)),
+        ("judge.model", "wise"),
+        ("operations.sentiment.referee", "judge"),
+        ("baseline_reruns", reruns),
+    ]:
+        edit(project, path, value)
+    assert project.cli("lock").status == 0
+    edit(project, f"models.{key}.model", "gpt-4o")
+    assert project.cli("lock").status == status
+
+
+def test_a_retrained_adapter_needs_an_amendment(tmp_path, server):
+    project = live_project(tmp_path, server, adapter="tuned")
+    project.write("tuned/adapter_model.safetensors", "first weights")
+    assert project.cli("lock").status == 0
+    project.write("tuned/adapter_model.safetensors", "weights trained again")
+    assert "models.cheap.adapter" in project.cli("lock").stderr
 
 
 def test_prompts_and_aliases_are_locked_by_content(tmp_path, server):
