@@ -158,11 +158,10 @@ def test_the_order_of_the_rows_does_not_matter(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_marts_hold_the_same_figures(tmp_path):
+def test_reports_works_the_metrics_out_first_and_the_marts_hold_the_same_figures(tmp_path):
     project = live_project(tmp_path)
     import_rows(project, WORKED)
     log_trial(project, {"old": 200, "new": 200}, {"old": 1, "new": 1}, 9, {"old": 0.5, "new": 0.2}, surface="push")
-    project.cli("feedback", "metrics")
     built = project.cli("reports")
     assert built.status == 0, built.stderr
     with duckdb.connect(tmp_path / "data/warehouse.duckdb", read_only=True) as warehouse:

@@ -176,6 +176,16 @@ def test_feedback_joins_its_call_from_any_gateway_awaited_or_not(tmp_path, serve
         other.feedback(trace, "thumbsup")
 
 
+def test_a_written_reply_needs_no_event_but_feedback_needs_one_of_the_two(tmp_path, server):
+    project = live_project(tmp_path, server)
+    trace = call(project, "hi").trace_id
+    gateway = Gateway.from_contract(tmp_path / "contract.yaml")
+    gateway.feedback(trace, user_reply="Tell me more.")
+    assert [(each.events, each.user_reply) for each in logged(project)] == [((), "Tell me more.")]
+    with pytest.raises(FlashEvalError, match="not an event"):
+        gateway.feedback(trace)
+
+
 def test_text_logging_can_be_switched_off(tmp_path, server):
     server.reply = lambda request: Scripted(request.prompt, status=400) if request.model == "old" else "private"
     project = live_project(tmp_path, server, surfaces=WITH_SPARE, log_text=False)
