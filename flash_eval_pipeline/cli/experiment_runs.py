@@ -9,7 +9,7 @@ from flash_eval_pipeline.cli.terminal import nearby, print_table
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.pairwise import views, wording
 from flash_eval_pipeline.pairwise.report import Files
-from flash_eval_pipeline.pairwise.requests import ExperimentRequest, changed_models, resolve
+from flash_eval_pipeline.pairwise.requests import ExperimentRequest, changed_models, resolve, rubric_notice
 from flash_eval_pipeline.pairwise.stages import ExperimentStages
 from flash_eval_pipeline.pairwise.summary import Summary
 from flash_eval_pipeline.pairwise.tables import JUDGE_CALLS
@@ -35,8 +35,9 @@ def run_experiment(
             tell(f"No call is made, since {change}. These are the stored results.")
             return refresh_experiment(contract, experiment)
     stages.freeze(request)
-    for loss in () if stages.partition.has(JUDGE_CALLS) else stages.frozen.design.losses:
-        tell(f"Before any call: {loss}")
+    design = stages.frozen.design
+    for notice in () if stages.partition.has(JUDGE_CALLS) else [*design.losses, *rubric_notice(contract, design)]:
+        tell(f"Before any call: {notice}")
     return _materialize(stages, results_only=False)
 
 
@@ -81,8 +82,8 @@ def show_summary(contract: Contract, summary: Summary, as_json: bool) -> None:
 
 def print_plan(contract: Contract, request: ExperimentRequest, as_json: bool) -> None:
     frozen = resolve(contract, request)
-    for loss in frozen.design.losses:
-        tell(f"Warning: {loss}")
+    for notice in [*frozen.design.losses, *rubric_notice(contract, frozen.design)]:
+        tell(f"Warning: {notice}")
     arms, judge = ExperimentStages(contract, request.experiment).caller(frozen).plan()
     plans = [*(("contestant", plan) for plan in arms), *(("judge", plan) for plan in judge)]
     costs = [plan.estimated_cost_usd for _, plan in plans if plan.estimated_cost_usd is not None]

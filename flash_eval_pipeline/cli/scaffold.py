@@ -15,6 +15,7 @@ from ruamel.yaml import YAML, CommentedMap
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.scorers.judge import GENERAL_RUBRIC
 from flash_eval_pipeline.survey.proposal import GAP, PROMPT_GAP, Proposal
 
 SCHEMA_FILE = "contract.schema.json"
@@ -26,6 +27,11 @@ _KEY_VARIABLES = {"anthropic": "ANTHROPIC_API_KEY", "google": "GEMINI_API_KEY", 
 _HEADING = f"""yaml-language-server: $schema={SCHEMA_FILE}
 Written from a survey of the log. Paths are relative to this file. Keys go in .env beside it, never here."""
 _GATES = "Agree on these before anyone sees a result. An operation may override them under its own `gates`."
+_JUDGE = (
+    "\n# Free text is compared by a judge model: name a strong one. This rubric fits any task.\n"
+    "# judge:\n#   model: KEY\n#   rubric:\n"
+    + "".join(f"#     {name}: {meaning}\n" for name, meaning in GENERAL_RUBRIC.items())
+)
 
 
 def contract_schema() -> str:
@@ -110,7 +116,7 @@ def _write_contract(folder: Path, contract: CommentedMap) -> None:
     yaml.representer.add_representer(type(None), lambda dumper, _: dumper.represent_scalar(_NULL, "null"))
     text = io.StringIO()
     yaml.dump(contract, text)
-    (folder / "contract.yaml").write_text(text.getvalue(), encoding="utf-8")
+    (folder / "contract.yaml").write_text(text.getvalue() + _JUDGE, encoding="utf-8")
 
 
 def _copy(project: str, folder: Path, is_wanted: Callable[[Path], bool] = lambda _: True) -> None:

@@ -188,7 +188,22 @@ def _surface(contract: Contract, name: str) -> Surface:
 
 
 def _rubric(contract: Contract, surface: str) -> dict[str, str]:
-    return _surface(contract, surface).rubric or _judge(contract).rubric or judge.DEFAULT_RUBRIC
+    """The personal-finance default stays for the surfaces that could rely on it: those that name no operation."""
+    own = _surface(contract, surface)
+    if own.operation is None:
+        return own.rubric or _judge(contract).rubric or judge.FINANCE_RUBRIC
+    return own.rubric or contract.operation(own.operation).rubric or _judge(contract).rubric or judge.GENERAL_RUBRIC
+
+
+def rubric_notice(contract: Contract, design: Design) -> list[str]:
+    """Said before a new experiment is judged by a rubric that nobody chose."""
+    choosers = contract.surfaces.get(design.surface), contract.judge
+    if design.rubric != judge.FINANCE_RUBRIC or any(each and each.rubric for each in choosers):
+        return []
+    return [
+        f"'{design.surface}' has no `rubric`, so the judge takes its answers for a personal-finance assistant's. "
+        "For another task, set `judge.rubric` and start a new experiment."
+    ]
 
 
 def _source(contract: Contract, surface: str, file: Path | None) -> Source:

@@ -18,7 +18,7 @@ from flash_eval_pipeline.scorers.rules import LATEST
 
 Preference = Literal["a", "b", "tie"]
 
-DEFAULT_RUBRIC = {
+FINANCE_RUBRIC = {
     "accuracy": "true to the user's figures",
     "tone": "warm and direct, not judging",
     "actionability": "the user knows what to do",

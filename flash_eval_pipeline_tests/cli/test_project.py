@@ -45,6 +45,14 @@ def test_init_makes_a_project_and_never_overwrites_one(tmp_path):
     assert project.read("contract.yaml") == "mine"
 
 
+def test_a_new_project_is_offered_a_rubric_that_fits_any_task(tmp_path):
+    command("init", tmp_path)
+    project = Project(tmp_path)
+    rest, key, offer = project.read("contract.yaml").partition("# judge:")
+    project.write("contract.yaml", rest + re.sub("(?m)^# ", "", key + offer).replace("KEY", "haiku"))
+    assert list(project.contract.judge.rubric) == ["faithful", "complete", "compliant"]
+
+
 @pytest.mark.parametrize("name", ["contract.yaml", "workspace.yaml", "alias_table/aliases.csv", "prompts/themes.md"])
 def test_the_starter_is_the_repositorys_own_project(name):
     assert (STARTER / name).read_text() == (REPOSITORY / name).read_text()
