@@ -92,6 +92,7 @@ def _told(trail: dict[str, Any]) -> str:
             *(_fact(name.title(), ", ".join(answer[name]), 4) for name in ("missed", "extra", "tags")),
             *_differences(answer),
             _fact("Score", answer["score"] is not None and f"{answer['score']:.1f}, {flag}", 4),
+            _fact("Ruling", answer["ruling"], 4),
             _fact("Verdict", verdict and f"{verdict['decision'] or 'none'}. {verdict['reasons'][0]}", 4),
         ]
     return "\n".join(filter(None, [*lines, _fact("Record", trail["record"])]))

@@ -7,17 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from flash_eval_pipeline.cli.shell import print_json, tell
-from flash_eval_pipeline.cli.terminal import nearby, print_table
+from flash_eval_pipeline.cli.terminal import nearby, print_table, print_text
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.parity.drift import Drift
 from flash_eval_pipeline.parity.golden.replay import translation_warnings
 from flash_eval_pipeline.parity.plan import plan_runs, require_run_date
+from flash_eval_pipeline.parity.records.advice import advise
 from flash_eval_pipeline.parity.records.caveats import run_caveats
 from flash_eval_pipeline.parity.records.details import DecisionRecord, stored_record
 from flash_eval_pipeline.parity.records.documents import html_path, report_path
-from flash_eval_pipeline.parity.records.summary import figures, result_entries
+from flash_eval_pipeline.parity.records.summary import advice_entries, figures, result_entries
 from flash_eval_pipeline.parity.referees.people import has_new_rulings
 from flash_eval_pipeline.parity.referees.tables import RULINGS
 from flash_eval_pipeline.parity.rehearsal import rehearse_baseline
@@ -107,8 +108,14 @@ def show_results(records: Sequence[DecisionRecord], as_json: bool) -> None:
     if as_json:
         run_date = records[0].results.partition.run_date
         paths = {"report": report_path(records), "report_html": html_path(records)}
-        return print_json({"run_date": run_date, **paths, "results": result_entries(records)})
-    print(f"Report: {nearby(html_path(records))}\n")
+        return print_json(
+            {"run_date": run_date, **paths, **advice_entries(records), "results": result_entries(records)}
+        )
+    advice = advise(records)
+    print_text(advice.headline)
+    for action in advice.actions:
+        print_text(f"{action.operation}: {' '.join([action.in_words, *action.next_steps])}")
+    print(f"\nReport: {nearby(html_path(records))}\n")
     print_table(
         ["Operation", "Challenger", "Decision", "Why", "Flagged", "Mean delta", "Saving", "Record"],
         [

@@ -90,6 +90,10 @@ def review(
     from flash_eval_pipeline.cli import labelling
     from flash_eval_pipeline.review.desk import Desk
 
+    if not (names := [name for name in names if contract.operation(name).scorer != "text"]):
+        raise FlashEvalError(
+            "Free text takes no labels. To compare its answers, use `flash-eval review --disagreements`."
+        )
     desk = Desk(contract, names, run_date)
     if export:
         labelling.export_labels(desk, export)

@@ -18,7 +18,7 @@ from flash_eval_pipeline.parity.causes import causes_of
 from flash_eval_pipeline.parity.differences import DifferenceCount, count_differences
 from flash_eval_pipeline.parity.golden.frozen import from_stored
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, GoldenSet, Sample
-from flash_eval_pipeline.parity.referees.tables import JUDGE_REPLIES, RULINGS, Account, Rulings
+from flash_eval_pipeline.parity.referees.tables import JUDGE_REPLIES, RULINGS, Account, Quality, Ruling, Rulings
 from flash_eval_pipeline.parity.rules import Rules
 from flash_eval_pipeline.parity.tables import (
     MODEL_OUTPUTS,
@@ -48,6 +48,21 @@ class Case:
     sample: Sample
     output: Output
     score: Score
+    ruling: Ruling | None = None  # where the operation has a referee
+
+    @property
+    def quality(self) -> Quality | None:
+        """People's word goes before the judge's."""
+        return self.ruling and (self.ruling.people_ruling or self.ruling.ruling)
+
+    @property
+    def ruled(self) -> str | None:
+        """What the referee said of an answer that it was asked about."""
+        if not (self.ruling and self.ruling.disagreement and self.quality):
+            return None
+        if self.quality != self.ruling.ruling:
+            return f"Ruled {self.quality} by people."
+        return f"Ruled {self.quality}. {self.ruling.reason or ''}".strip()
 
 
 @dataclass(frozen=True)
@@ -127,7 +142,22 @@ class Results:
         return self.scores + [score for key in self.rules.cascades for _, score in self.answers(key)]
 
     def cases(self, model: str) -> list[Case]:
-        return [Case(self._samples[output.input_id], output, score) for output, score in self.answers(model)]
+        rulings = (
+            {(row.input_id, row.repeat): row for row in self.rulings.rows if row.model == model} if self.rulings else {}
+        )
+        return [
+            Case(self._samples[output.input_id], output, score, rulings.get((output.input_id, output.repeat)))
+            for output, score in self.answers(model)
+        ]
+
+    def ruled_worse(self, model: str) -> list[Case] | None:
+        """None unless rulings decide on this model, and some are in."""
+        net = next((each.tally.no_worse for each in self.findings if each.challenger.key == model), None)
+        return (
+            [case for case in self.cases(model) if case.quality == "worse"]
+            if net and net.estimate is not None
+            else None
+        )
 
     @cached_property
     def _samples(self) -> dict[str, Sample]:
@@ -138,6 +168,8 @@ class Results:
         return count_differences(score for _, score in self.answers(model)) if self.scorer.part else []
 
     def worst(self, model: str, most: int = WORST) -> list[Case]:
+        if (worse := self.ruled_worse(model)) is not None:
+            return worst_of(worse, most)
         imperfect = (pair for pair in self.answers(model) if pair[1].exact_score != "1")
         return worst_of((Case(self._samples[output.input_id], output, score) for output, score in imperfect), most)
 
@@ -146,7 +178,7 @@ def worst_of(cases: Iterable[Case], most: int) -> list[Case]:
     """Low scores of as many kinds as there are: the worst case of each kind of failure, then the next of each."""
     kinds: dict[tuple[object, ...], list[Case]] = {}
     for case in cases:
-        if case.score.exact_score not in (None, "1"):
+        if case.score.exact_score not in (None, "1") or case.quality == "worse":
             kinds.setdefault((not case.score.flagged, *causes_of(case.score)), []).append(case)
     ranked = [
         ((kind[0], turn, case.score.score, -len(members), case.sample.input_id), case)

@@ -133,7 +133,9 @@ class DecisionRow:
     record_path: Annotated[str, "The Markdown record, relative to the output folder."]
     record_hash: Annotated[str, "What an approval signs."]
     approved_by: Annotated[str | None, "Null while the record is a draft."]
-    validation: Annotated[str, "trustworthy, ordinary_variance, red_flag or provisional."]
+    validation: Annotated[
+        str, "trustworthy, ordinary_variance, red_flag, provisional, or not_applicable for free text."
+    ]
 
 
 MODEL_OUTPUTS = Table("model_outputs", Output, unhashed=("replayed",))

@@ -5,6 +5,7 @@ from datetime import date
 
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.parity.amendments import locked_rules
 from flash_eval_pipeline.parity.referees.people import Docket
 from flash_eval_pipeline.parity.stages import Stages
 from flash_eval_pipeline.parity.tables import DECISION_RECORDS, Partition, stored_dates
@@ -30,7 +31,14 @@ def _docket(contract: Contract, operation: str, days: Sequence[date]) -> Docket:
             f"{operation} has no answers to rule on{f' for {days[0]}' if len(days) == 1 else ''}. Use `flash-eval run`."
         )
     stages = Stages(contract, latest)
-    stages.require_current()
+    locked_rules(contract, operation)  # which refuses a contract that differs from its lock
+    try:
+        stages.require_current()
+    except FlashEvalError:
+        raise FlashEvalError(
+            f"The results of {latest} are older than its rules. Use `flash-eval run --date {latest.run_date}` first; "
+            "stored answers are not paid for twice."
+        ) from None
     docket = Docket(contract, stages.results)
     docket.choices()  # A damaged file of rulings is refused before anyone starts.
     return docket

@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from flash_eval_pipeline_tests.support.project import label_project
+from flash_eval_pipeline_tests.support.referees import NO_WORSE, refereed_project, summaries
 
 USAGE = {"input_tokens": 100, "output_tokens": 10}
 
@@ -63,3 +64,27 @@ def test_the_worst_ten_show_every_kind_of_failure(run):
     table = project.read(document["results"][0]["record"]).partition("### Worst ten")[2].partition("##")[0]
     answered = Counter(line.split(" | ")[4] for line in table.splitlines() if line.startswith("| s0"))
     assert answered == {"neutral": 7, "negative": 2, "?": 1}
+
+
+@pytest.mark.parametrize(
+    ("rows", "operation", "said", "unsaid"),
+    [
+        ([("positive", "negative", "negative")] * 50, {"referee": None}, "Set `referee: truth`", "people"),
+        (
+            summaries(50),
+            {"referee": None, "scorer": "text", "source": {"fields": {"truth": None}}},
+            "`judge`",
+            "cascade",
+        ),
+        (
+            [("positive", "negative", "negative")] * 20 + [("neutral", "neutral", "positive")] * 30,
+            {"gates": NO_WORSE},
+            "ruled worse: neutral read as positive: 30 of 30.",
+            "read as negative",
+        ),
+    ],
+)
+def test_the_next_step_fits_the_operation(tmp_path, one_instance, rows, operation, said, unsaid):
+    project = refereed_project(tmp_path, rows, **{"gates": {}} | operation)
+    steps = " ".join(project.cli("run", "--json").result["next_steps"])
+    assert said in steps and unsaid not in steps

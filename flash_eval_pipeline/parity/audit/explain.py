@@ -10,6 +10,7 @@ from flash_eval_pipeline.parity.cascades.tables import CASCADE_ROUTES
 from flash_eval_pipeline.parity.golden.samples import Sample
 from flash_eval_pipeline.parity.prompts import build_calls
 from flash_eval_pipeline.parity.records.details import DecisionRecord
+from flash_eval_pipeline.parity.results import Case
 from flash_eval_pipeline.parity.slices import slice_members
 
 
@@ -33,13 +34,16 @@ def _trail(record: DecisionRecord, sample: Sample) -> dict[str, Any]:
     calls = {(call.model, call.repeat): call for call in build_calls(partition.operation, rules, [sample])}
     findings = {finding.challenger.key: finding for finding in results.findings}
     answers, routes = [], results.read(CASCADE_ROUTES).rows if rules.cascades else []
+    ruled_on = results.rulings.rows if results.rulings else []
+    rulings = {(row.model, row.repeat): row for row in ruled_on if row.input_id == sample.input_id}
     for output, score in zip(results.outputs, results.scores, strict=True):
         if output.input_id == sample.input_id:
             call, finding = calls[output.model, output.repeat], findings.get(output.model)
             request = call.request
             asked = {"system": request.settings.system, "prompt": transcript(request) if request.turns else None}
             verdict = finding and {"decision": finding.decision, "reasons": finding.reasons}
-            answers.append(asked | asdict(output) | asdict(score) | {"verdict": verdict})
+            ruled = {"ruling": Case(sample, output, score, rulings.get((output.model, output.repeat))).ruled}
+            answers.append(asked | asdict(output) | asdict(score) | ruled | {"verdict": verdict})
     return {
         "operation": partition.operation,
         "source": golden.manifest.query.model_dump(mode="json"),

@@ -21,7 +21,7 @@ from flash_eval_pipeline.scorers.rules import ScoringRules
 from flash_eval_pipeline.scorers.scorer import Scorer
 from flash_eval_pipeline.storage.audit_log import AuditLog
 
-Standing = Literal["trustworthy", "ordinary_variance", "red_flag", "provisional"]
+Standing = Literal["trustworthy", "ordinary_variance", "red_flag", "provisional", "not_applicable"]
 
 # How a page shows each standing: a tone, a name and what it means.
 STANDINGS: dict[Standing, tuple[str, str, str]] = {
@@ -29,6 +29,11 @@ STANDINGS: dict[Standing, tuple[str, str, str]] = {
     "ordinary_variance": ("warn", "Reviewer variance", "That is ordinary reviewer variance, and a caveat."),
     "red_flag": ("bad", "Red flag", "Agreement is under 75%: read parity conservatively."),
     "provisional": ("muted", "Provisional", "The baseline is not validated."),
+    "not_applicable": (
+        "muted",
+        "Free text",
+        "Free text is not validated by labels, since nobody would write the same words.",
+    ),
 }
 
 _EACH_KIND = 5
@@ -159,6 +164,8 @@ class LabelSet:
         return True
 
     def validation(self) -> Validation:
+        if self.scorer.is_prose:
+            return Validation(standing="not_applicable", labelled=0, wanted=0)
         labels, wanted = self.labels(), len(self.samples)
         if len(labels) < wanted:
             return Validation(standing="provisional", labelled=len(labels), wanted=wanted)

@@ -16,7 +16,7 @@ class Action:
     baseline: str
     finding: Finding | None
     is_open: bool  # some challenger has no decision yet
-    next_steps: list[str]  # where it stays: those for the challenger that came closest
+    next_steps: list[str]  # where it stays: those for the challenger that came closest, or what a decision awaits
 
     @property
     def is_safe(self) -> bool:
@@ -26,7 +26,7 @@ class Action:
     def in_words(self) -> str:
         if (finding := self.finding) is None:
             return f"Stay on {self.baseline}{' until the open decision is reached' * self.is_open}."
-        condition = "" if finding.decision == "SWAP" else f" ({finding.why})"
+        condition = "" if finding.decision == "SWAP" and not finding.tally.no_worse else f" ({finding.why})"
         share, dollars = finding.advised.share, finding.advised.usd
         saving = "" if share is None else f", which saves {percent(share)}"
         saving += "" if dollars is None else f", or {usd(dollars)} a year"
@@ -77,11 +77,13 @@ def best_action(record: DecisionRecord) -> Action:
         key=lambda each: (_is_safe(each), each.tally.settled is not False, each.advised.share or 0),
         default=None,
     )
-    is_open = any(finding.decision is None for finding in results.findings)
+    undecided = [finding for finding in results.findings if finding.decision is None]
     stays = [each for each in results.findings if each.challenger.key in record.details.next_steps and not best]
     closest = min(stays, key=lambda each: ((each.saving_share or 0) < 0, each.tally.flagged_share or 0), default=None)
     steps = record.details.next_steps[closest.challenger.key] if closest else []
-    return Action(results.partition.operation, results.rules.baseline, best, is_open, steps)
+    if undecided and not (best or steps):
+        steps = undecided[0].reasons
+    return Action(results.partition.operation, results.rules.baseline, best, bool(undecided), steps)
 
 
 def _is_safe(finding: Finding) -> bool:

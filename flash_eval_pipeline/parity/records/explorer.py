@@ -27,7 +27,8 @@ class Listed:
 
     @property
     def tags(self) -> list[str]:
-        return (self.correction or self.case.score).tags
+        """The ruling is one of them, so that the page can filter by it."""
+        return [*(self.correction or self.case.score).tags, *[f"ruled {self.case.quality}"] * bool(self.case.ruled)]
 
     @property
     def kind(self) -> tuple[str, ...]:
@@ -83,7 +84,7 @@ def _claim_to_room(ranked: tuple[int, Listed]) -> tuple[bool, bool, int]:
     return answer.correction is None, answer.outcome == "passed" and rank >= _LEAST_EACH, rank
 
 
-def _worst_first(ranked: tuple[int, Listed]) -> tuple[int, float, int]:
-    """Flagged answers, then unanswered calls, then the rest. Among equal scores the kinds take turns."""
-    rank, score = ranked[0], ranked[1].case.score
-    return {True: 0, None: 1, False: 2}[score.flagged], score.score or 0, rank
+def _worst_first(ranked: tuple[int, Listed]) -> tuple[bool, int, float, int]:
+    """Those ruled worse, other flagged ones, unanswered calls, the rest. Among equal scores the kinds take turns."""
+    rank, case = ranked[0], ranked[1].case
+    return case.quality != "worse", {True: 0, None: 1, False: 2}[case.score.flagged], case.score.score or 0, rank

@@ -1,12 +1,14 @@
 """What a STAY says about where to go from here, from the run's own data."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from flash_eval_pipeline.core.errors import FlashEvalError, Unreadable
 from flash_eval_pipeline.core.record import exact
 from flash_eval_pipeline.parity.causes import causes_of
+from flash_eval_pipeline.parity.referees.net import NetRegression
+from flash_eval_pipeline.parity.referees.wording import REVIEW
 from flash_eval_pipeline.parity.results import Case, Results
 from flash_eval_pipeline.parity.verdict.findings import Finding
 from flash_eval_pipeline.reporting.formats import excerpt, percent, usd
@@ -32,12 +34,18 @@ def _steps(results: Results, finding: Finding, flagged: Mapping[str, Mapping[str
     if share is not None and exact(share) < exact(results.rules.gates.min_savings):
         yield "Next: find a cheaper model. `flash-eval survey` lists those that would save on your own log."
         return
-    own = flagged[key]
-    if causes := Counter(cause for case in own.values() for cause in causes_of(case.score)).most_common(_CAUSES_NAMED):
-        named = "; ".join(f"{excerpt(cause, 100)}: {samples:,} of {len(own):,}" for cause, samples in causes)
-        yield f"Behind most flags: {named}."
-    yield from _agreement(Scorer(results.rules.scoring), key, flagged)
+    if not results.scorer.is_prose:  # Free text differs everywhere, and in no kind that a rule could name.
+        worse = results.ruled_worse(key)
+        yield from _causes(list(flagged[key].values()) if worse is None else worse, worse is not None)
+        if worse is None:
+            yield from _agreement(Scorer(results.rules.scoring), key, flagged)
     yield _next_command(results, finding)
+
+
+def _causes(cases: Sequence[Case], are_ruled_worse: bool) -> Iterator[str]:
+    if causes := Counter(cause for case in cases for cause in causes_of(case.score)).most_common(_CAUSES_NAMED):
+        named = "; ".join(f"{excerpt(cause, 100)}: {samples:,} of {len(cases):,}" for cause, samples in causes)
+        yield f"Commonest among the {'answers ruled worse' if are_ruled_worse else 'flags'}: {named}."
 
 
 def _agreement(scorer: Scorer, key: str, flagged: Mapping[str, Mapping[str, Case]]) -> Iterator[str]:
@@ -71,17 +79,25 @@ def _next_command(results: Results, finding: Finding) -> str:
         prize = f" That could save {percent(finding.saving_share)}{dollars}."
     trial = f"`flash-eval try --operation {results.partition.operation} --challenger {key}`"
     if 2 * tally.unusable > tally.flagged or tally.no_worse or (tally.net and tally.net.gate == "fail"):
-        return f"Next: mend its prompt or settings, and check the edit with {trial}.{prize}"
-    if tally.net is None:
-        step = (
-            "see who is right where they differ. Set `referee: people` and `standard: no_worse`, amend the lock, run, "
-            "and use `flash-eval review --disagreements`"
-        )
-    elif tally.net.gate == "open":
-        step = "rule on the disagreements with `flash-eval review --disagreements`, then weigh `standard: no_worse`"
-    else:
-        step = "if answers may change for the better, set `standard: no_worse` and use `flash-eval lock --amend REASON`"
+        return f"Next: read its worst ten, mend its prompt or settings, and check the edit with {trial}.{prize}"
     cascade = (
         f" If answers must stay the same, add a model with `provider: cascade`, which gives {key} only the easy calls."
     )
-    return f"Next: {step}.{prize}{cascade * (len(results.findings) == len(results.rules.challengers))}"
+    may_cascade = not (results.rules.cascades or results.scorer.is_prose)
+    return f"Next: {_towards_no_worse(results, tally.net)}.{prize}{cascade * may_cascade}"
+
+
+def _towards_no_worse(results: Results, net: NetRegression | None) -> str:
+    standard = "`gates: {standard: no_worse}` on the operation, then use `flash-eval lock --amend REASON`"
+    if net and net.gate == "open" and net.referee == "people":
+        return f"rule on the disagreements with {REVIEW}, then weigh `standard: no_worse`"
+    if net:
+        return f"if answers may change as long as they are no worse, set {standard} and `flash-eval run`"
+    if "truth" in results.rules.source.get("fields", {}):
+        return f"see who is right where they differ. Set `referee: truth` and {standard} and `flash-eval run`"
+    if results.scorer.is_prose:
+        return (
+            "free text is seldom equal, so have it ruled on. Name a `judge`, set `referee: judge` and "
+            f"{standard} and `flash-eval run`"
+        )
+    return f"see who is right where they differ. Set `referee: people` and {standard}, `flash-eval run` and {REVIEW}"

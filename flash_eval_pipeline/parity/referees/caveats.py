@@ -13,7 +13,12 @@ from flash_eval_pipeline.reporting.formats import count, excerpt, percent_range
 _OF_THE_STANDARD = {
     "gates.standard": "the standard",
     "gates.max_net_regression": "the margin",
-    "referee": "the referee",
+    "referee:": "the referee",
+    "referee.kind": "the referee",
+    "referee.limit": "the number of people's rulings",
+    "referee.rubric": "the rubric",
+    "referee.task": "the prompt that the referee sees",
+    "referee.judge": "the judge",
 }
 
 
@@ -25,6 +30,8 @@ def ruling_caveats(
         yield f"{count(account.changed, 'ruling')} changed after the batch was complete and its result could be seen."
     if not net.decides and (found := wording.obstacle(net, account, rules.gates)):
         yield found[1]
+    for cause, pairs in account.judge.failures.items() if account.judge else ():
+        yield f"The judge gave no verdict on {count(pairs, 'pair')}: {excerpt(cause, 500)}"
     if not (account.judge and account.judge.controls.passed):
         return
     if account.batch and not net.check:
@@ -49,6 +56,7 @@ def late_changes(operation: str, amendments: Sequence[Amendment]) -> Iterator[st
     for amendment in amendments:
         changed = [change.removeprefix(f"{operation}.") for change in amendment.changes]
         parts = [name for key, name in _OF_THE_STANDARD.items() if any(each.startswith(key) for each in changed)]
+        parts = list(dict.fromkeys(parts))
         if parts and operation in amendment.after_results:
             what = parts[0] if parts[0] == "the standard" else " and ".join(parts)
             yield (

@@ -1,5 +1,6 @@
 """The judge as referee. It meets its controls first, and sees every pair in both orders."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +19,7 @@ from flash_eval_pipeline.scorers.judge import CONTROLS, Controls, Verdict, quest
 Ask = Callable[[list[Call]], list[Output]]
 
 _ORDERS = ("stored_first", "stored_last")
+_FAILURES_NAMED = 3
 _NOT_ASKED = "The judge was not asked, since it did not pass its controls."
 
 
@@ -59,7 +61,7 @@ class Judging:
             if reply is None or reply.output is None:
                 return Opinion(None, reply.error if reply else _NOT_ASKED, is_unanswered=bool(reply))
             if isinstance(verdict := self._read(reply), str):
-                return Opinion(None, f"The judge's verdict is unreadable: {verdict}.")
+                return Opinion(None, f"Its reply is unreadable: {verdict}.")
             rulings.add(pair.quality(verdict.preferred, _shown(pair, order)))
             reasons.append(verdict.rationale)
         if len(rulings) > 1:
@@ -70,7 +72,10 @@ class Judging:
         opinions = [self.opinion(pair) for pair in self._pairs]
         answered = [reply for reply in self.replies if reply.output is not None]
         costs = [reply.cost_usd for reply in answered]
+        heard = [*map(self.opinion, self._control_pairs), *opinions]
+        failures = Counter(str(each.reason) for each in heard if each.ruling is None and each.reason != _NOT_ASKED)
         return JudgeWork(
+            failures=dict(failures.most_common(_FAILURES_NAMED)),
             controls=self._controls(),
             pairs=sum(each.ruling is not None for each in opinions),
             order_flips=sum(each.is_flip for each in opinions),

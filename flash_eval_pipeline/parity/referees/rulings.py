@@ -6,7 +6,7 @@ from flash_eval_pipeline.parity.referees.disagreements import Contest, ScoredAns
 from flash_eval_pipeline.parity.referees.judge import Judging
 from flash_eval_pipeline.parity.referees.people import account_of
 from flash_eval_pipeline.parity.referees.tables import Account, PersonRuling, Quality, Ruling, Rulings
-from flash_eval_pipeline.parity.referees.truth import is_wholly_wrong, rule_by_truth
+from flash_eval_pipeline.parity.referees.truth import are_both_wrong, rule_by_truth
 
 
 def rule(contest: Contest, given: Sequence[PersonRuling] = (), judging: Judging | None = None) -> Rulings:
@@ -37,9 +37,12 @@ def _by_rule(answer: ScoredAnswer, contest: Contest) -> Ruling:
     row = Ruling(score.input_id, score.model, score.repeat, pair.key if pair else None, None)
     if score.outcome != "scored":
         row.ruling, row.reason = "worse" if score.outcome == "unusable" else None, score.outcome.capitalize() + "."
-        is_unreadable = score.outcome == "unusable" and answer.output.stop == "complete"
-        if is_unreadable and contest.referee.kind == "truth" and is_wholly_wrong(answer.sample, contest.scorer):
-            row.ruling, row.reason = "same", "It is unreadable, and the stored answer is wrong."
+        if (
+            row.ruling
+            and contest.referee.kind == "truth"
+            and are_both_wrong(answer.sample, answer.output, contest.scorer)
+        ):
+            row.ruling, row.reason = "same", "It names no listed class, and the stored class is wrong too."
     elif not pair:
         row.ruling = "same"
     return row

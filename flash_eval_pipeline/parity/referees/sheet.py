@@ -22,6 +22,8 @@ def export_disagreements(path: Path, dockets: Sequence[Docket]) -> int:
         done = docket.choices()
         pending = (each for each in docket.batch if each.key not in done)
         rows += [(docket.operation, each.key, each.input_id, each.task, *each.shown, None) for each in pending]
+    if not rows:
+        raise FlashEvalError("No disagreement awaits a ruling. To change one, open the page and go back to it.")
     write_sheet(path, _COLUMNS, rows)
     return len(rows)
 
@@ -49,7 +51,7 @@ def _asked_in(row: Row, dockets: Sequence[Docket]) -> tuple[str, str]:
     found = [
         (docket.operation, each.key)
         for docket in dockets
-        if operation in (None, docket.operation)
+        if operation is None or operation.casefold() == docket.operation.casefold()
         for each in docket.batch
         if (each.key == key if key else _shows(row, each))
     ]

@@ -48,6 +48,7 @@ class JudgeWork(Record):
     order_flips: int
     calls: int
     unanswered: int
+    failures: dict[str, int] = {}  # why pairs, controls among them, got no verdict, and how many
     cost_usd: float | None
 
 

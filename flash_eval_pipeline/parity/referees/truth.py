@@ -1,12 +1,17 @@
 """A truth column as referee: of two answers, the one that scores higher against it is better."""
 
+import re
+
 from flash_eval_pipeline.core.errors import FlashEvalError, Unreadable
 from flash_eval_pipeline.parity.golden.profile import stored_reading
 from flash_eval_pipeline.parity.golden.samples import GoldenSet, Sample
 from flash_eval_pipeline.parity.referees.tables import Quality
 from flash_eval_pipeline.parity.rules import Rules
+from flash_eval_pipeline.parity.tables import Output
 from flash_eval_pipeline.scorers.readers import Reading
 from flash_eval_pipeline.scorers.scorer import Scorer
+
+_WORD = re.compile(r"\s*\w[\w-]*\s*")
 
 
 def rule_by_truth(sample: Sample, output: str, scorer: Scorer) -> tuple[Quality | None, str | None]:
@@ -19,8 +24,10 @@ def rule_by_truth(sample: Sample, output: str, scorer: Scorer) -> tuple[Quality 
     return "same" if answer == stored else "better" if answer > stored else "worse", None
 
 
-def is_wholly_wrong(sample: Sample, scorer: Scorer) -> bool:
-    """Whether the stored answer scores 0 against the truth, as an unreadable answer does."""
+def are_both_wrong(sample: Sample, unusable: Output, scorer: Scorer) -> bool:
+    """A lone word outside `labels` is a wrong class like any other, so it is no worse than a stored wrong one."""
+    if scorer.rules.scorer != "label" or unusable.stop != "complete" or not _WORD.fullmatch(unusable.output or ""):
+        return False
     truth = _truth(sample, scorer)
     return not isinstance(truth, str) and scorer.compare(truth, stored_reading(sample, scorer)).score == 0
 

@@ -46,6 +46,11 @@ def figures(net: NetRegression) -> list[str]:
     return found
 
 
+def passed(net: NetRegression, account: Account) -> str:
+    """In a few words, for a table."""
+    return "no worse, provisionally" if account.judge and account.batch and not net.check else "no worse"
+
+
 def aside(net: NetRegression, account: Account) -> list[str]:
     """Under parity."""
     if net.estimate is None or (account.judge and not account.judge.controls.passed):

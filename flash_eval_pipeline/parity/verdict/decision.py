@@ -74,7 +74,8 @@ def decide(evidence: Evidence, gates: Gates) -> Conclusion:
         reasons.append(
             f"The golden set speaks for {percent(float(1 - evidence.uncovered))} of the traffic: swap for that only."
         )
-    return Conclusion("CONDITIONAL" if conditions else "SWAP", "; ".join(conditions) or "all gates hold", reasons)
+    holds = wording.passed(overall.no_worse, evidence.account) if overall.no_worse else "all gates hold"
+    return Conclusion("CONDITIONAL" if conditions else "SWAP", "; ".join(conditions) or holds, reasons)
 
 
 def is_conditional(economics: Economics, gates: Gates) -> bool:
@@ -244,5 +245,5 @@ def _could_turn(tally: Tally, what: str) -> str:
 
 def _unsettled(tally: Tally) -> str:
     more = f" About {tally.samples_needed:,} samples would settle it." if tally.samples_needed else ""
-    interval = percent_range(tally.flagged_interval)
+    interval = percent_range(tally.gate_interval)
     return f"The pass is not settled (95% interval {interval}), and `require_settled` is set.{more}"

@@ -151,7 +151,7 @@ def test_a_judge_of_a_contestants_family_is_named(tmp_path, server):
     assert "The judge, 'wise', is of the same family as 'dear'. Judges favour their own family." in finding.warnings
 
 
-@pytest.mark.parametrize(("rerun", "why"), [({}, "all gates hold"), ({"worse": 20}, "unstable baseline")])
+@pytest.mark.parametrize(("rerun", "why"), [({}, "no worse, provisionally"), ({"worse": 20}, "unstable baseline")])
 def test_the_baselines_rerun_is_held_to_the_same_standard(tmp_path, server, rerun, why):
     project = judged_project(tmp_path, server, summaries(60), gates=NO_WORSE | {"require_stable_baseline": True})
     again = ({"input_id": f"s{n:03}", "output": "So: " + row[2]} for n, row in enumerate(summaries(60, **rerun)))

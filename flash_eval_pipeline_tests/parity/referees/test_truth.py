@@ -52,12 +52,20 @@ def test_the_worked_gates_decide(tmp_path, worse, better, samples, decision):
     assert any("samples (`source.sample_size`) would settle it" in each for each in finding.reasons) == (not decision)
 
 
-def test_two_wrong_answers_are_the_same_and_an_unreadable_one_is_worse_unless_the_stored_one_is_known_to_be_wrong(
-    tmp_path,
-):
-    unreadable = [("positive", "positive", "Hmm"), ("positive", None, "Hmm"), ("negative", "positive", "Hmm")]
-    net = finding_of(tmp_path, [BOTH_WRONG] * 9 + unreadable + [AGREED] * 50).tally.net
-    assert (net.worse, net.better, net.unknown) == (2, 0, 0)
+@pytest.mark.parametrize(
+    ("row", "worse"),
+    [
+        (BOTH_WRONG, 0),
+        (("negative", "positive", "mixed"), 0),
+        (("positive", "positive", "mixed"), 1),
+        (("negative", None, "mixed"), 1),
+        (("negative", "positive", "I cannot say."), 1),
+        (("negative", "positive", " "), 1),
+    ],
+)
+def test_an_unusable_answer_is_worse_unless_it_is_one_wrong_class_against_another(tmp_path, row, worse):
+    net = finding_of(tmp_path, [row, AGREED]).tally.net
+    assert (net.worse, net.better, net.unknown) == (worse, 0, 0)
 
 
 def test_of_two_imperfect_lists_the_nearer_to_the_truth_is_better(tmp_path):
