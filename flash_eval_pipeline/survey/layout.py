@@ -35,6 +35,7 @@ _READERS: dict[str, Any] = {
     "timestamp": Row.moment,
     "usage": lambda row, name: read_usage(row.get(name)),
 }
+_FIGURES = ("timestamp", "cost_usd", "latency_ms", "input_tokens", "output_tokens")
 _TEXT = "input_?text|(.*_)?(text|body|content|input|html|prompt|message|question|query|document)(_html)?"
 _PURPOSES = ".*(label|sentiment|entit|theme|topic|tone|tags).*"
 _ANSWER = f"{_PURPOSES}|.*(output|answer|response|reply|result|completion|predict|extract|summary|haiku).*"
@@ -69,7 +70,7 @@ def find_layout(rows: Sequence[Row], place: str, given: Mapping[str, str]) -> La
     ):
         if not known:
             raise FlashEvalError(
-                f"{place}: which field is {part}? It has: {', '.join(every_name[:30]) or 'no rows'}. "
+                f"{place}: which field is {part}? It has: {', '.join(every_name[:30])}. "
                 f"Name it with `--field {key}=FIELD`."
             )
     used = [*fields.values(), *answers]
@@ -141,11 +142,26 @@ def _find_particulars(columns: Columns, fields: dict[str, str]) -> None:
     for part, patterns in _NAMES.items():
         if part in fields or (part == "articles" and request_field) or (part.endswith("_tokens") and "usage" in fields):
             continue
-        free = (name for name in columns.named(*patterns) if name not in fields.values())
+        free = [name for name in columns.named(*patterns) if name not in fields.values()]
         if found := next((name for name in free if _fits(columns, part, name, request_field)), None):
             fields[part] = found
+        elif free and part in _FIGURES:
+            _refuse_slips(columns, part, free[0])
     if "id" not in fields and not request_field:
         fields.update([("id", name) for name in columns.names if _is_key(columns, name)][:1])
+
+
+def _refuse_slips(columns: Columns, part: str, name: str) -> None:
+    """A column of figures with a bad cell is not passed over, since the bill would change without a word."""
+    refusals = []
+    for row in columns.rows:
+        try:
+            _READERS[part](row, name)
+        except FlashEvalError as refusal:
+            refusals.append(refusal)
+    is_money_in_words = part == "cost_usd" and columns.share(name, lambda value: isinstance(decoded(value), str)) > 0.5
+    if refusals and (is_money_in_words or 2 * len(refusals) < len(columns.values(name, Row.get))):
+        raise FlashEvalError(f"{refusals[0]} To do without that field, add `--field {part}=`.")
 
 
 def _fits(columns: Columns, part: str, name: str, request_field: str | None) -> bool:

@@ -43,6 +43,8 @@ def open_log(place: str, given: Mapping[str, str], days: int | None) -> Log:
             raise FlashEvalError(f"--field {part}= needs the name of a field.")
     keys = _place_keys(place)
     rows = list(islice(read_log(Source(**keys), Path.cwd()).rows, _ROWS_SEEN))
+    if not rows:
+        raise FlashEvalError(f"{place} has no rows.")
     if format := next(filter(None, map(detect_format, rows)), None):
         keys["format"], layout = format, Layout(dict(given), [], [])
     else:

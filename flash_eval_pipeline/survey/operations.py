@@ -22,6 +22,7 @@ from flash_eval_pipeline.survey.tally import CallTally
 MAX_OPERATIONS = 500
 
 _DUPLICATE = "exact duplicate"
+_NO_CALL = "no sign of a call, as in a row of totals"
 _SHORTEST_SPAN = timedelta(hours=20)  # A log of a few hours says little about a day.
 
 _Key = tuple[Group, str | None]  # with the field that holds the answers, where responses are not logged whole
@@ -68,17 +69,19 @@ class _Totals:
         self._log, self._today, self._fields = log, today, log.answer_fields
         self._seen: set[int] = set()
         extraction = log.read()
-        repeats = sum(not self._add(row) for row in extraction.rows)
-        self.skipped = extraction.skipped + Counter({_DUPLICATE: repeats})
+        self.skipped = Counter(filter(None, map(self._add, extraction.rows))) + extraction.skipped
 
-    def _add(self, row: Row) -> bool:
+    def _add(self, row: Row) -> str | None:
+        """Count a row, or say why it is no paid call."""
         names = self._log.source.fields
         time = row.moment(names.timestamp) if names.timestamp else None
         calls = list(self._calls_in(row))
+        if not (time or any(call.response or call.model or any(call.opening) for _, call in calls)):
+            return _NO_CALL
         if (identifier := row.identifier(names.id)) is not None:
             mark = hash((identifier, time, *((call.name, call.response) for _, call in calls)))
             if mark in self._seen:
-                return False
+                return _DUPLICATE
             self._seen.add(mark)
         if time:
             self.span = [min([time, *self.span]), max([time, *self.span])]
@@ -88,7 +91,7 @@ class _Totals:
                 self._check_room()
                 self.tallies[key] = CallTally(call)
             self.tallies[key].add(call, time, self._today, owns_cost=len(calls) == 1)
-        return True
+        return None
 
     def _calls_in(self, row: Row) -> Iterator[tuple[str | None, LoggedCall]]:
         """One for each of the row's answers, or just one if the row names its operation."""

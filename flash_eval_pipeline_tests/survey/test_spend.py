@@ -1,5 +1,6 @@
 import pytest
 
+from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline_tests.support.logs import logged, mixed_log
 from flash_eval_pipeline_tests.support.needs import shared
 
@@ -59,6 +60,19 @@ def test_what_is_not_known_is_not_zero(survey_of):
         assert all(each.annual_savings_usd is None for each in operation.cheaper)
     (operation,) = survey_of([*unlisted[:3], unlisted[3] | {"cost": 0.5}]).operations
     assert (operation.cost_usd, operation.calls_without_cost) == (0.5, 3)
+
+
+def test_a_row_of_totals_does_not_double_the_bill(survey_of):
+    survey = survey_of([*(row | {"cost": 2} for row in calls(4)), {"id": "Total", "cost": 8}])
+    assert (survey.calls, survey.cost_usd, sum(survey.skipped.values())) == (4, 8, 1)
+
+
+@pytest.mark.parametrize("costs", [[2, 2, "#REF!", 2], ["2 USD"] * 4])
+def test_a_cost_that_cannot_be_read_is_named_and_not_replaced_by_a_listed_price(survey_of, costs):
+    rows = [row | {"cost": cost} for row, cost in zip(calls(4), costs, strict=True)]
+    with pytest.raises(FlashEvalError, match=r"line \d, field 'cost'.*--field cost_usd=`"):
+        survey_of(rows)
+    assert survey_of(rows, cost_usd="").cost_usd == pytest.approx(4 * 0.0035)
 
 
 def test_a_short_log_gives_no_annual_figure(survey_of):
