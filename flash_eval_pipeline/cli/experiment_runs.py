@@ -14,6 +14,7 @@ from flash_eval_pipeline.pairwise.stages import ExperimentStages
 from flash_eval_pipeline.pairwise.summary import Summary
 from flash_eval_pipeline.pairwise.tables import JUDGE_CALLS
 from flash_eval_pipeline.reporting import formats
+from flash_eval_pipeline.scorers.judge import CONTROLS
 from flash_eval_pipeline.workflows.unanswered import CallsUnanswered
 
 
@@ -102,6 +103,7 @@ def print_plan(contract: Contract, request: ExperimentRequest, as_json: bool) ->
     )
     print(
         f"{formats.count(len(frozen.inputs), 'input')}; {formats.count(to_make, 'call')} to make; estimated cost "
-        f"{formats.usd(total)}. An unreadable verdict adds one retry. No call was made."
+        f"{formats.usd(total)}. An unreadable verdict adds one retry, and a conclusion of no worse adds "
+        f"{2 * CONTROLS} calls that test the judge. No call was made."
     )
     return None

@@ -122,7 +122,7 @@ class Takeaway:
             f"of {count(regression.compared, 'pair')}"
         )
         if regression.without_verdict:
-            evidence += f", and {regression.without_verdict:,} more without a verdict count as worse"
+            evidence += f", counting {regression.without_verdict:,} more without a verdict as worse"
         behind = " That is a small loss, and more than chance." * bool(self._rate_b and self._rate_b.winner)
         return f"{subject} is no worse than {other}, {within}, {saving}: {evidence}.{behind}"
 

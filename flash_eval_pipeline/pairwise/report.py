@@ -13,7 +13,7 @@ from flash_eval_pipeline.pairwise.stats.win_rates import Rate
 from flash_eval_pipeline.pairwise.summary import Summary
 from flash_eval_pipeline.pairwise.tables import EVAL_COMPARISONS
 from flash_eval_pipeline.pairwise.views import grids, source
-from flash_eval_pipeline.reporting import charts, formats
+from flash_eval_pipeline.reporting import charts
 from flash_eval_pipeline.reporting.charts import Axis, Estimate, Reference
 from flash_eval_pipeline.reporting.html import render_page
 from flash_eval_pipeline.reporting.markdown import render_markdown
@@ -81,7 +81,7 @@ def _charts(takeaway: Takeaway) -> dict[str, Markup | None]:
     height = measure if summary.ranking else Axis("Win rate", charts.share)
     return {
         "rates": charts.estimates_chart(estimates, measure, _EVEN),
-        "value": charts.scatter_chart(priced, Axis("Cost per 1,000 answers", formats.usd), height),
+        "value": charts.scatter_chart(priced, Axis("Cost per 1,000 answers", charts.dollars), height),
         "latency": charts.distributions_chart(
             {arm.model: arm.spending.latencies_ms for arm in arms}, Axis("Latency, ms")
         ),

@@ -1,6 +1,6 @@
 """A summary as JSON, and as the tables that the terminal, the Markdown and the HTML report share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from flash_eval_pipeline.pairwise.stats.votes import Agreement
 from flash_eval_pipeline.pairwise.stats.win_rates import Rate
 from flash_eval_pipeline.pairwise.summary import Arm, Spending, Summary
 from flash_eval_pipeline.reporting.formats import number, percent, usd
+from flash_eval_pipeline.scorers.judge import other_side
 
 _COUNTS = ("pairs", "judged", "judge_failures", "awaiting_judge", "no_answer", "ties", "order_flips", "rated")
 
@@ -69,18 +70,18 @@ def _verdicts(summary: Summary) -> Grid:
 
 
 def _rates(summary: Summary) -> Grid:
-    def shown(found: Rate | None, why_not: Callable[[Matchup], str], matchup: Matchup) -> str:
-        return wording.rate(found) if found else f"unknown: {why_not(matchup)}"
-
-    rows = [
-        [
-            f"{each.model_b} against {each.model_a}",
-            wording.rate(each.win_rate),
-            shown(each.length_adjusted, wording.why_not_adjusted, each),
-            shown(each.human_corrected, wording.why_not_corrected, each),
+    def row(matchup: Matchup) -> list[str]:
+        takeaway = Takeaway(summary, matchup)
+        names = (takeaway.arm(side).model for side in (takeaway.subject, other_side(takeaway.subject)))
+        rates = [
+            (matchup.win_rate, "no pair is judged"),
+            (matchup.length_adjusted, wording.why_not_adjusted(matchup)),
+            (matchup.human_corrected, wording.why_not_corrected(matchup)),
         ]
-        for each in summary.matchups
-    ]
+        shown = [wording.rate(takeaway.of_subject(rate)) if rate else f"unknown: {why_not}" for rate, why_not in rates]
+        return [" against ".join(names), *shown]
+
+    rows = [row(each) for each in summary.matchups]
     columns = ["Win rate of", "By the judge", "At equal length", "Corrected by people"]
     return Grid(f"Win rates (95% intervals); the conclusion goes by {source(summary)}", columns, rows)
 

@@ -22,7 +22,7 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from flash_eval_pipeline.reporting.markdown import FILTERS
-from flash_eval_pipeline.reporting.texts import clipped, is_json, latest_turns, marked, rendered
+from flash_eval_pipeline.reporting.texts import clipped, differing_fields, is_json, latest_turns, marked, rendered
 
 _PACKAGE = "flash_eval_pipeline.reporting"
 
@@ -64,7 +64,9 @@ def _environment(package: str) -> Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(FILTERS, sentence=sentence)
-    environment.filters.update({each.__name__: each for each in (clipped, latest_turns, marked, rendered)})
+    environment.filters.update(
+        {each.__name__: each for each in (clipped, differing_fields, latest_turns, marked, rendered)}
+    )
     environment.tests.update(json=is_json)
     environment.globals.update(asset=_asset, script=_script, content_policy=content_policy)
     return environment

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from difflib import SequenceMatcher
 from functools import cache
@@ -11,6 +11,7 @@ from markdown_it import MarkdownIt
 from markupsafe import Markup, escape
 
 from flash_eval_pipeline.core.requests import Message
+from flash_eval_pipeline.core.text import storable
 
 # Escaped text has a "<" only where a tag begins. Chinese and Japanese have no spaces, so each character is a word.
 _PIECE = re.compile(r"<[^>]*>|\s+|&#?\w+;|[\u3040-\u9fff]|[^\W\u3040-\u9fff]+|.")
@@ -45,9 +46,18 @@ def rendered(text: str) -> Markup:
 
 def is_json(text: str) -> bool:
     """Whether it is an object or a list, which Markdown would garble."""
-    with suppress(ValueError, RecursionError):
-        return isinstance(json.loads(text), dict | list)
-    return False
+    return isinstance(_parsed(text), dict | list)
+
+
+def differing_fields(text: str | None, other: str | None) -> list[tuple[str, str | None, str | None]]:
+    """Where both are JSON objects: each path at which they differ, with both values. None stands for absent."""
+    values = [_parsed(each or "") for each in (text, other)]
+    if not all(isinstance(each, dict) and each for each in values):
+        return []
+    own, others = (dict(_leaves(each)) for each in values)
+    return [
+        (path, own.get(path), others.get(path)) for path in sorted(own | others) if own.get(path) != others.get(path)
+    ]
 
 
 def marked(text: str, other: str, always: bool = False) -> Markup:
@@ -93,6 +103,24 @@ def latest_turns(turns: Sequence[Message], most: int | None) -> list[Message]:
 @cache
 def _markdown() -> MarkdownIt:
     return _Markdown()
+
+
+def _parsed(text: str) -> object:
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    return None
+
+
+def _leaves(value: object) -> Iterator[tuple[str, str]]:
+    waiting = [("", value)]
+    while waiting:
+        path, each = waiting.pop()
+        if each and isinstance(each, dict):
+            waiting += [(f"{path}.{key}", inner) for key, inner in each.items()]
+        elif each and isinstance(each, list):
+            waiting += [(f"{path}[{place}]", inner) for place, inner in enumerate(each)]
+        else:
+            yield storable(path.removeprefix(".")), storable(json.dumps(each, ensure_ascii=False))
 
 
 def _words(pieces: list[str]) -> tuple[list[int], list[str]]:

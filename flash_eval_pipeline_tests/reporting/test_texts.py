@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from selectolax.lexbor import LexborHTMLParser
 
-from flash_eval_pipeline.reporting.texts import clipped, latest_turns, marked, rendered
+from flash_eval_pipeline.reporting.texts import clipped, differing_fields, latest_turns, marked, rendered
 
 
 def marks(html):
@@ -50,6 +50,16 @@ words = st.lists(st.sampled_from([*"ab<>&\"' \n#`|-", "**", "<b>", "&amp;", "[a]
 def test_marking_changes_nothing_else(text, other):
     html = rendered(text)
     assert str(marked(html, rendered(other), always=True)).replace("<mark>", "").replace("</mark>", "") == html
+
+
+def test_two_json_answers_differ_by_their_fields():
+    one, other = '{"id": 1, "to": {"city": "Oslo"}, "tags": []}', '{"tags": ["\\ud800"], "to": {"city": "Ås"}, "id": 1}'
+    assert differing_fields(one, other) == [
+        ("tags", "[]", None),
+        ("tags[0]", None, '"?"'),
+        ("to.city", '"Oslo"', '"Ås"'),
+    ]
+    assert differing_fields(one, "No.") == differing_fields(one, None) == []
 
 
 def test_what_is_cut_keeps_its_end():

@@ -100,3 +100,15 @@ def test_a_long_pair_is_shown_whole(browser, tmp_path):
     with serving(rating_app(ratings, Sitting("ana"), None)) as url, open_tab(browser, 375) as tab:
         tab.page.goto(url)
         assert_shown_whole(tab, tab.page.locator("main"))
+
+
+def test_json_answers_are_shown_by_their_differing_fields_here_and_in_the_report(browser, tmp_path):
+    project = recorded_project(tmp_path, [DEAR_WINS])
+    for key, amount in {"cheap": 12, "dear": 120}.items():
+        project.write_rows(f"{key}.jsonl", [{"input_id": "i00", "output": {"city": "Oslo", "amount": amount}}])
+    stages = staged(project)
+    report = Files.of(project.contract.output_dir, stages.comparisons()[0].design).html
+    with serving(rating_app(stages.ratings(), Sitting("ana"), None)) as url, open_tab(browser) as tab:
+        for address in (url, report.as_uri()):
+            tab.page.goto(address)
+            assert sorted(tab.page.inner_text(".differences tbody").split()) == ["12", "120", "amount"]
