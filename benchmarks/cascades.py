@@ -1,0 +1,193 @@
+"""What cascades move on real data, how often their guarantee breaks in simulated worlds, and what a policy costs.
+
+python -m benchmarks.cascades real ../shared/cases/triage
+python -m benchmarks.cascades simulated --fits 200
+"""
+
+import argparse
+import random
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from statistics import fmean, median
+
+import yaml
+
+from flash_eval_pipeline.core import clock
+from flash_eval_pipeline.core.contract import load_contract
+from flash_eval_pipeline.core.stats import clopper_pearson
+from flash_eval_pipeline.parity.cascades.assessing import benches
+from flash_eval_pipeline.parity.cascades.bench import Bench
+from flash_eval_pipeline.parity.cascades.freezing import new_policy
+from flash_eval_pipeline.parity.cascades.routing import route_rows
+from flash_eval_pipeline.parity.cascades.tables import PolicyRow
+from flash_eval_pipeline.parity.cascades.verdict import cascade_finding
+from flash_eval_pipeline.parity.plan import plan_runs
+from flash_eval_pipeline.parity.spending import Permission
+from flash_eval_pipeline.parity.stages import Stages
+from flash_eval_pipeline.scorers.cascade.certifying import Trial, certify, most_flagged, rungs
+from flash_eval_pipeline.scorers.cascade.features import CheapAnswer
+from flash_eval_pipeline.scorers.cascade.fitting import Lesson, fit
+from flash_eval_pipeline.scorers.cascade.policy import Cascade, Policy
+from flash_eval_pipeline.scorers.cascade.splitting import Kinship, split
+from flash_eval_pipeline.scorers.rules import LATEST, ScoringRules
+from flash_eval_pipeline.scorers.scorer import Scorer
+
+GATE = 0.05
+GOLDEN, FUTURE = 1000, 5000  # the calls in a simulated golden set, and those that stand for all later traffic
+LABELS = ["red", "green", "blue"]
+
+
+def real(case: Path, splits: int) -> None:
+    """A user has one split, which the golden set's hash decides. Here the hash is swapped for others."""
+    with tempfile.TemporaryDirectory() as folder:
+        bench = _bench(case, Path(folder))
+    rows = []
+    for number in range(splits):
+        resplit = replace(bench, golden=replace(bench.golden, hash=f"split {number}"))
+        policy = new_policy(resplit, [], clock.today())
+        assert isinstance(policy, Policy)
+        routes = [route for route in route_rows(resplit, policy) if route.certifying]
+        finding = cascade_finding(resplit, PolicyRow(bench.key, None, policy=policy.model_dump_json()), routes)
+        assert finding.cascade
+        moved, at_random = finding.cascade.moved_share or 0, finding.cascade.at_random_share or 0
+        rows.append((moved, finding.advised.share or 0, finding.tally.flagged_share or 0, at_random))
+        print(f"split {number}: {finding.decision}, asks {' and '.join(policy.ranker.models)}, moves {moved:.1%}")
+    for name, column in zip(("moved", "saved", "flagged", "moved at random"), zip(*rows, strict=True), strict=True):
+        print(f"{name:16} median {median(column):.1%}, from {min(column):.1%} to {max(column):.1%}")
+    print(f"median ratio to moving at random: {median(row[0] / row[3] for row in rows):.2f}")
+    assert isinstance(policy, Policy)
+    _time_to_apply(bench, Cascade(policy, bench.scorer))
+
+
+def _bench(case: Path, folder: Path) -> Bench:
+    """The case's first operation, scored, with a cascade of all its challengers."""
+    for file in case.iterdir():
+        shutil.copyfile(file, folder / file.name)
+    keys = yaml.safe_load((folder / "contract.yaml").read_text())
+    keys["models"]["mix"] = {"provider": "cascade", "first": list(keys["challengers"])}
+    keys["challengers"].append("mix")
+    (folder / "contract.yaml").write_text(yaml.safe_dump(keys))
+    contract = load_contract(folder / "contract.yaml")
+    (plan,) = plan_runs(contract, list(contract.operations)[:1], clock.today(), Permission())
+    stages = Stages(contract, plan.partition, plan.permission, plan=plan)
+    for stage in (stages.golden_set, stages.model_outputs, stages.sample_scores):
+        stage()
+    return benches(stages.results, plan.rules)[0]
+
+
+def _time_to_apply(bench: Bench, cascade: Cascade) -> None:
+    times = []
+    for sample, request in zip(bench.golden.samples, bench.requests(bench.golden.samples), strict=True):
+        replies, start = bench.replies(sample.input_id), time.thread_time()
+        cascade.choose(request, replies)
+        times.append(1000 * (time.thread_time() - start))
+    print(f"CPU time to apply a policy: median {median(times):.3f} ms, p99 {sorted(times)[-len(times) // 100]:.3f} ms")
+
+
+@dataclass(frozen=True)
+class Call:
+    text: str
+    cheap: str  # the cheap model's label
+    risk: float  # the true chance that the baseline's is another
+    luck: float  # it is another where this is under the risk
+    conversation: str | None = None
+
+
+World = Callable[[random.Random], Iterator[Call]]
+
+
+def _call(chance: random.Random, risk: float, *telling: str) -> Call:
+    words = [f"w{chance.randrange(300)}" for _ in range(6)]
+    return Call(" ".join([*words, *telling]), chance.choice(LABELS), risk, chance.random())
+
+
+def without_signal(risk: float, chance: random.Random) -> Iterator[Call]:
+    while True:
+        yield _call(chance, risk)
+
+
+def with_signal(chance: random.Random) -> Iterator[Call]:
+    """A word tells how hard a call is, from 0% to 45% flagged."""
+    while True:
+        level = chance.randrange(10)
+        yield _call(chance, 0.45 * (level / 9) ** 2, f"level{level}")
+
+
+def in_conversations(chance: random.Random) -> Iterator[Call]:
+    """The turns of a conversation share a subject, and are all flagged or none."""
+    for opening in with_signal(chance):
+        for turn in range(chance.randint(1, 7)):
+            yield replace(opening, text=f"{opening.text} turn{turn}", conversation=opening.text)
+
+
+def with_repeats(chance: random.Random) -> Iterator[Call]:
+    """Half the traffic asks the same 300 things, some far more often than others, and always with the same outcome."""
+    fresh = with_signal(chance)
+    usual = [replace(call, risk=float(call.luck < call.risk)) for _, call in zip(range(300), fresh, strict=False)]
+    for call in fresh:
+        yield call if chance.random() < 0.5 else usual[int(301 ** chance.random()) - 1]
+
+
+WORLDS: dict[str, World] = {
+    "with signal": with_signal,
+    "no signal, 15% flagged": partial(without_signal, 0.15),
+    "no signal, 5.5% flagged": partial(without_signal, 0.055),
+    "conversations": in_conversations,
+    "repeated texts": with_repeats,
+}
+
+
+def one_fit(world: World, seed: str) -> tuple[float, float]:
+    """The share of later traffic that the certified policy moves, and the true share that it flags."""
+    scorer = Scorer(ScoringRules(scorer="label", threshold=1, version=LATEST, labels=LABELS))
+    answers = {label: CheapAnswer(label, scorer.read_stored(label)) for label in LABELS}
+    traffic = world(random.Random(seed))
+    golden = {str(number): next(traffic) for number in range(GOLDEN)}
+    parts = split([Kinship(name, call.text, call.conversation) for name, call in golden.items()], seed)
+
+    def lesson(group: str, call: Call) -> Lesson:
+        flagged = call.luck < call.risk
+        stored = answers[LABELS[LABELS.index(call.cheap) - flagged]].reading
+        return Lesson(group, call.text, stored, {"cheap": answers[call.cheap]}, {"cheap": flagged})
+
+    def score(call: Call) -> int:
+        return fitted.ranker.score(call.text, [answers[call.cheap]], scorer)
+
+    allowance = most_flagged(len(parts.certifying), GATE) / len(parts.certifying)
+    fitted = fit(
+        [lesson(group, golden[name]) for name, group in parts.fitting.items()], [], {"cheap": 0.1}, allowance, scorer
+    )
+    tested = [(group, golden[name]) for name, group in parts.certifying.items()]
+    trials = [Trial(group, score(call), call.luck < call.risk) for group, call in tested]
+    held = certify(rungs(trials, fitted.thresholds), GATE)
+    moved = [call for _ in range(FUTURE) if held and score(call := next(traffic)) >= held.threshold]
+    return len(moved) / FUTURE, sum(call.risk for call in moved) / FUTURE
+
+
+def simulated(fits: int) -> None:
+    total = 0
+    for name, world in WORLDS.items():
+        moved, flagged = zip(*(one_fit(world, f"{name} {number}") for number in range(fits)), strict=True)
+        total += (over := sum(share > GATE for share in flagged))
+        print(f"{name:24} {over} of {fits} over the gate; mean {fmean(moved):.1%} moved, {fmean(flagged):.1%} flagged")
+    low, high = clopper_pearson(total, fits * len(WORLDS))
+    print(f"in all {total} of {fits * len(WORLDS)}: {total / fits / len(WORLDS):.1%} ({low:.1%} to {high:.1%})")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["real", "simulated"])
+    parser.add_argument("case", type=Path, nargs="?", default=Path("../shared/cases/triage"))
+    parser.add_argument("--splits", type=int, default=20)
+    parser.add_argument("--fits", type=int, default=200, help="in each world")
+    given = parser.parse_args()
+    real(given.case, given.splits) if given.what == "real" else simulated(given.fits)
+
+
+if __name__ == "__main__":
+    main()
