@@ -29,9 +29,9 @@ from flash_eval_pipeline.parity.cascades.verdict import cascade_finding
 from flash_eval_pipeline.parity.plan import plan_runs
 from flash_eval_pipeline.parity.spending import Permission
 from flash_eval_pipeline.parity.stages import Stages
-from flash_eval_pipeline.scorers.cascade.certifying import Trial, certify, most_flagged, rungs
+from flash_eval_pipeline.scorers.cascade.certifying import Trial, allowance, certify, rungs
 from flash_eval_pipeline.scorers.cascade.features import CheapAnswer
-from flash_eval_pipeline.scorers.cascade.fitting import Lesson, fit
+from flash_eval_pipeline.scorers.cascade.fitting import FittingExample, fit
 from flash_eval_pipeline.scorers.cascade.policy import Cascade, Policy
 from flash_eval_pipeline.scorers.cascade.splitting import Kinship, split
 from flash_eval_pipeline.scorers.rules import LATEST, ScoringRules
@@ -150,18 +150,16 @@ def one_fit(world: World, seed: str) -> tuple[float, float]:
     golden = {str(number): next(traffic) for number in range(GOLDEN)}
     parts = split([Kinship(name, call.text, call.conversation) for name, call in golden.items()], seed)
 
-    def lesson(group: str, call: Call) -> Lesson:
+    def example(group: str, call: Call) -> FittingExample:
         flagged = call.luck < call.risk
         stored = answers[LABELS[LABELS.index(call.cheap) - flagged]].reading
-        return Lesson(group, call.text, stored, {"cheap": answers[call.cheap]}, {"cheap": flagged})
+        return FittingExample(group, call.text, stored, {"cheap": answers[call.cheap]}, {"cheap": flagged})
 
     def score(call: Call) -> int:
         return fitted.ranker.score(call.text, [answers[call.cheap]], scorer)
 
-    allowance = most_flagged(len(parts.certifying), GATE) / len(parts.certifying)
-    fitted = fit(
-        [lesson(group, golden[name]) for name, group in parts.fitting.items()], [], {"cheap": 0.1}, allowance, scorer
-    )
+    examples = [example(group, golden[name]) for name, group in parts.fitting.items()]
+    fitted = fit(examples, [], {"cheap": 0.1}, allowance(parts.independent, GATE), scorer)
     tested = [(group, golden[name]) for name, group in parts.certifying.items()]
     trials = [Trial(group, score(call), call.luck < call.risk) for group, call in tested]
     held = certify(rungs(trials, fitted.thresholds), GATE)

@@ -1,6 +1,6 @@
 """What the baseline costs and takes on each single sample, since a cascade spares it only some."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from math import fsum
 from statistics import fmean
@@ -8,6 +8,7 @@ from typing import Self
 
 from flash_eval_pipeline.core.calls import Usage
 from flash_eval_pipeline.parity.cascades.bench import Bench
+from flash_eval_pipeline.parity.golden.samples import Sample
 from flash_eval_pipeline.parity.outputs import call_cost
 
 
@@ -21,15 +22,15 @@ class BaselineCalls:
     latency_ms: dict[str, float | None]
 
     @classmethod
-    def of(cls, bench: Bench) -> Self:
+    def of(cls, bench: Bench, samples: Sequence[Sample]) -> Self:
         """From the same place as the baseline's column of the record."""
         price = bench.whole.prices.get(bench.whole.rules.baseline)
-        usages = {name: usage if usage and usage.prompt_tokens else None for name, usage in _usages(bench).items()}
+        usages = {name: each if each and each.prompt_tokens else None for name, each in _usages(bench, samples).items()}
         return cls(
             _filled({name: call_cost(usage, price) for name, usage in usages.items()}),
             _filled({name: usage and usage.prompt_tokens for name, usage in usages.items()}),
             _filled({name: usage and usage.output_tokens for name, usage in usages.items()}),
-            _latencies(bench),
+            _latencies(bench, samples),
         )
 
 
@@ -38,8 +39,8 @@ def share_of(weights: Mapping[str, float], part: Collection[str], among: Collect
     return fsum(weights[name] for name in part) / total if total else len(part) / max(len(among), 1)
 
 
-def _usages(bench: Bench) -> dict[str, Usage | None]:
-    rules, samples = bench.whole.rules, bench.golden.samples
+def _usages(bench: Bench, samples: Sequence[Sample]) -> dict[str, Usage | None]:
+    rules = bench.whole.rules
     cost = bench.whole.measures[rules.baseline].cost
     if cost.origin == "calls":
         return {each.input_id: bench.outputs[rules.baseline, each.input_id].usage for each in samples}
@@ -58,12 +59,12 @@ def _usages(bench: Bench) -> dict[str, Usage | None]:
     }
 
 
-def _latencies(bench: Bench) -> dict[str, float | None]:
+def _latencies(bench: Bench, samples: Sequence[Sample]) -> dict[str, float | None]:
     """A call whose own time is unknown is taken to be slow."""
     baseline = bench.whole.rules.baseline
     latency = bench.whole.measures[baseline].timing.shown
     times: dict[str, float | None] = {}
-    for sample in bench.golden.samples:
+    for sample in samples:
         own = bench.outputs[baseline, sample.input_id].latency_ms if latency.origin == "calls" else sample.latency_ms
         times[sample.input_id] = own or latency.p95_ms
     return times

@@ -107,7 +107,7 @@ class Bill:
 
     @cached_property
     def _calls(self) -> BaselineCalls:
-        return BaselineCalls.of(self.bench)
+        return BaselineCalls.of(self.bench, self.bench.golden.samples)
 
     @cached_property
     def _answered(self) -> list[str]:

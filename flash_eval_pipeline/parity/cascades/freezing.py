@@ -22,9 +22,9 @@ from flash_eval_pipeline.parity.cascades.tables import Obstacle, PolicyRow
 from flash_eval_pipeline.parity.golden.profile import stored_reading
 from flash_eval_pipeline.parity.golden.samples import Sample
 from flash_eval_pipeline.parity.lock_file import read_lock
-from flash_eval_pipeline.scorers.cascade.certifying import Rung, Trial, certify, most_flagged, rungs
+from flash_eval_pipeline.scorers.cascade.certifying import Rung, Trial, allowance, certify, rungs
 from flash_eval_pipeline.scorers.cascade.fitting import MOST_ROWS, FittingExample, fit
-from flash_eval_pipeline.scorers.cascade.policy import Certificate, Policy, request_text, usable
+from flash_eval_pipeline.scorers.cascade.policy import POLICY_VERSION, Certificate, Policy, request_text, usable
 from flash_eval_pipeline.scorers.cascade.ranking import Ranker
 from flash_eval_pipeline.storage.atomic import exclusive
 
@@ -73,20 +73,21 @@ def new_policy(bench: Bench, others: Sequence[Sample], answers_date: date) -> Po
     if len(answered) < (1 - _MOST_UNANSWERED) * len(fitting):
         return "unanswered calls"
     costs, extra = _relative_costs(bench), _other_examples(bench, others)
-    allowance = most_flagged(len(parts.certifying), gates.max_flagged_share) / len(parts.certifying)
-    fitted = fit(_examples(bench, answered), extra, costs, allowance, bench.scorer)
+    allowed = allowance(parts.independent, gates.max_flagged_share)
+    fitted = fit(_examples(bench, answered), extra, costs, allowed, bench.scorer)
     held, had_all_matched = certified(bench, fitted.ranker, fitted.thresholds)
     # A rough saving will do here. The record's is exact.
     needed = len(parts.certifying) * (gates.min_savings + sum(costs[key] for key in fitted.ranker.models))
     if had_all_matched and had_all_matched.moved >= needed and not (held and held.moved >= needed):
         return "unanswered calls"
     return Policy(
+        version=POLICY_VERSION,
         operation=bench.operation,
         cascade=bench.key,
         baseline=rules.baseline,
         basis=basis_of(bench.key, rules, bench.golden.hash),
         fitted_on=answers_date,
-        fitting_samples=len(answered),
+        fitting_samples=min(len(answered), MOST_ROWS),
         other_rows=len(extra),
         threshold=held.threshold if held else None,
         certificate=Certificate(
@@ -127,7 +128,7 @@ def _relative_costs(bench: Bench) -> dict[str, float]:
 
 
 def _examples(bench: Bench, samples: Sequence[Sample]) -> list[FittingExample]:
-    costs, scorer = BaselineCalls.of(bench).cost, bench.scorer
+    costs, scorer = BaselineCalls.of(bench, samples).cost, bench.scorer
     return [
         FittingExample(
             bench.parts.fitting[sample.input_id],

@@ -10,7 +10,7 @@ def route_rows(bench: Bench, policy: Policy | None) -> list[Route]:
     """Without a policy, nothing is moved."""
     models, baseline = policy.ranker.models if policy else bench.first, bench.whole.rules.baseline
     scores = bench.policy_scores(policy.ranker, bench.golden.samples) if policy else {}
-    baseline_ms, routes = BaselineCalls.of(bench).latency_ms, []
+    baseline_ms, routes = BaselineCalls.of(bench, bench.golden.samples).latency_ms, []
     for input_id in (sample.input_id for sample in bench.golden.samples):
         moved, answered = bool(policy and policy.keeps(scores[input_id])), not bench.is_unanswered(models, input_id)
         cheap_ms = [bench.outputs[key, input_id].latency_ms or 0 for key in models]

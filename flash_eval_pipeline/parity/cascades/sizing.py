@@ -39,11 +39,11 @@ def too_few(parts: Split, gates: Gates) -> str | None:
     most = cascade_gates(gates).max_flagged_share
     if (least := least_to_certify(most)) is None:
         return f"No number of samples can certify a flagged share of {limit(most)}. Raise `max_flagged_share`."
-    samples, independent = len(parts.certifying), len(set(parts.certifying.values()))
+    samples, independent = len(parts.certifying), parts.independent
     if independent >= least and samples >= gates.min_samples:
         return None
     needed = golden_size_for(max(least, gates.min_samples))
-    alike = f", and they hold only {independent:,} different texts or conversations" * (independent < samples)
+    alike = f", and as some share a text or a conversation they count as {independent:,}" * (independent < samples)
     return (
         f"{count(samples, 'sample')} of the golden set would certify the cascade{alike}. "
         f"A flagged share under {limit(most)} takes a golden set of at least {needed:,} independent samples, and about "

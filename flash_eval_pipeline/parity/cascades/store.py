@@ -4,13 +4,13 @@ import json
 from collections.abc import Mapping
 
 from flash_eval_pipeline.core.contract import Contract
-from flash_eval_pipeline.core.errors import FlashEvalError, suggest
+from flash_eval_pipeline.core.errors import FlashEvalError, NewerFormat, suggest
 from flash_eval_pipeline.core.hashing import fingerprint, short
 from flash_eval_pipeline.parity.cascades.sizing import cascade_gates
 from flash_eval_pipeline.parity.lock_file import Attempt, Lock, read_lock, write_lock
 from flash_eval_pipeline.parity.rules import Rules, rules_of
 from flash_eval_pipeline.reporting.formats import limit
-from flash_eval_pipeline.scorers.cascade.policy import Cascade, Policy
+from flash_eval_pipeline.scorers.cascade.policy import POLICY_VERSION, Cascade, Policy
 from flash_eval_pipeline.scorers.scorer import Scorer
 from flash_eval_pipeline.storage.atomic import exclusive, write_text
 
@@ -48,12 +48,14 @@ def read_policy(contract: Contract, noted: Attempt) -> Policy | None:
     """None where its file is gone."""
     name = policy_file(noted.operation, noted.challenger, noted.request_hash)
     try:
-        policy = Policy.model_validate(json.loads(contract.path(name).read_bytes()))
-        if policy.hash == noted.request_hash:
+        content = json.loads(contract.path(name).read_bytes())
+        if content["version"] > POLICY_VERSION:
+            raise NewerFormat(name)
+        if (policy := Policy.model_validate(content)).hash == noted.request_hash:
             return policy
     except FileNotFoundError:
         return None
-    except (OSError, ValueError, RecursionError):
+    except (OSError, ValueError, TypeError, KeyError, RecursionError):
         pass
     raise FlashEvalError(
         f"{name} is not the policy that contract.lock holds: it is damaged, or was edited. "

@@ -14,11 +14,11 @@ from flash_eval_pipeline.parity.cascades.figures import CascadeFigures, CurvePoi
 from flash_eval_pipeline.parity.cascades.sizing import cascade_gates, too_few
 from flash_eval_pipeline.parity.cascades.tables import PolicyRow, Route
 from flash_eval_pipeline.parity.tables import Decision
-from flash_eval_pipeline.parity.verdict.decision import Economics, Evidence, decide
+from flash_eval_pipeline.parity.verdict.decision import Economics, Evidence, decide, is_conditional
 from flash_eval_pipeline.parity.verdict.diagnostics import diagnose
-from flash_eval_pipeline.parity.verdict.findings import Finding, Side, uncovered_share
-from flash_eval_pipeline.parity.verdict.gates import Tally, tally
-from flash_eval_pipeline.scorers.cascade.certifying import grouped_interval, most_flagged, rungs
+from flash_eval_pipeline.parity.verdict.findings import Finding, Side, model_warnings, uncovered_share
+from flash_eval_pipeline.parity.verdict.gates import NoiseFloor, Tally, tally
+from flash_eval_pipeline.scorers.cascade.certifying import allowance, grouped_interval, rungs
 from flash_eval_pipeline.scorers.cascade.policy import Policy
 
 
@@ -31,29 +31,25 @@ def cascade_finding(bench: Bench, row: PolicyRow, routes: Sequence[Route]) -> Fi
     counted, bill = _by_groups(tally(scores, gates, seed), bench, routes, gates), Bill(bench, models, routes)
     economics = bill.economics() if policy else Economics(None, None)
     figures = CascadeFigures(gate=gates.max_flagged_share)
+    rerun = tally(again, gates, seed) if (again := whole.scores_of(baseline)) else None
     decision: Decision | None = None
     if policy is None:
-        why = str(row.obstacle)
+        counted, why = _untested(counted), str(row.obstacle)
         reasons = [too_few(bench.parts, gates) or wording.awaits_answers(models)]
     else:
         figures = _figures(figures, bill, policy, str(row.file), counted)
-        rerun = whole.scores_of(baseline)
-        evidence = Evidence(
-            counted,
-            economics,
-            baseline_rerun=tally(rerun, gates, seed) if rerun else None,
-            uncovered=uncovered_share(bench.golden, whole.rules),
-        )
+        uncovered = uncovered_share(bench.golden, whole.rules)
+        evidence = Evidence(counted, economics, baseline_rerun=rerun, uncovered=uncovered)
         decision, why, reasons = _decided(evidence, figures, gates, baseline)
     return Finding(
         decision=decision,
         why=why,
         reasons=reasons,
-        warnings=wording.warnings(whole, models, figures) if policy else [],
+        warnings=[*model_warnings(whole, *models, baseline), *(wording.warnings(whole, figures) if policy else [])],
         tally=counted,
         slices={},
         passing_slices=[],
-        noise=None,
+        noise=_unpaired(rerun) if rerun else None,
         baseline=Side(
             key=baseline,
             cost=bill.baseline.cost,
@@ -66,8 +62,20 @@ def cascade_finding(bench: Bench, row: PolicyRow, routes: Sequence[Route]) -> Fi
         daily_volume=whole.daily_volume,
         saving_share=None if economics.saving is None else float(economics.saving),
         annual_savings_usd=economics.annual_savings_usd,
+        needs_a_person=is_conditional(economics, gates),
         cascade=figures,
     )
+
+
+def _untested(counted: Tally) -> Tally:
+    """Without a policy nothing is moved, and a flagged share of 0% would read as a pass."""
+    counts = counted.model_dump(include={"samples", "scored", "unusable", "unanswered", "flagged"})
+    return Tally(**counts, share_gate="open", mean_gate=None)
+
+
+def _unpaired(rerun: Tally) -> NoiseFloor:
+    """A paired test would flatter a cascade, since the calls that the baseline answers count as unflagged."""
+    return NoiseFloor(rerun=rerun, pairs=0, only_challenger=0, only_baseline=0, difference=None, p_value=None)
 
 
 def _decided(
@@ -91,7 +99,7 @@ def _by_groups(counted: Tally, bench: Bench, routes: Sequence[Route], gates: Gat
         return counted
     low, high = grouped_interval(Counter(groups[route.input_id] for route in routes if route.flagged), sizes)
     settled = not low <= gates.max_flagged_share < high
-    return counted.model_copy(update={"flagged_interval": (low, high), "settled": settled})
+    return counted.model_copy(update={"flagged_interval": (low, high), "settled": settled, "samples_needed": None})
 
 
 def _figures(figures: CascadeFigures, bill: Bill, policy: Policy, file: str, counted: Tally) -> CascadeFigures:
@@ -126,7 +134,8 @@ def _at_random(bench: Bench, routes: Sequence[Route], key: str, gate: float) -> 
     """The share whose expected flags the same test allows. An unusable answer goes to the baseline here too."""
     scores = [score for route in routes if (score := bench.scores[key, route.input_id]).outcome != "unanswered"]
     usable = [score for score in scores if score.outcome == "scored"]
-    flagged, allowed = sum(bool(score.flagged) for score in usable), max(most_flagged(len(scores), gate), 0)
+    flagged = sum(bool(score.flagged) for score in usable)
+    allowed = allowance(bench.parts.independent, gate) * len(scores)
     return (min(1, allowed / flagged) if flagged else 1) * len(usable) / max(len(scores), 1)
 
 

@@ -8,7 +8,7 @@ from flash_eval_pipeline.parity.cascades.sizing import ample_size
 from flash_eval_pipeline.parity.tables import Decision
 from flash_eval_pipeline.parity.verdict.gates import Tally
 from flash_eval_pipeline.parity.verdict.measures import Workload
-from flash_eval_pipeline.reporting.formats import count, limit, percent, percent_against
+from flash_eval_pipeline.reporting.formats import count, limit, percent
 from flash_eval_pipeline.scorers.cascade.certifying import golden_size_for, most_flagged
 
 
@@ -44,11 +44,13 @@ def closing(figures: CascadeFigures, counted: Tally, gates: Gates, decision: Dec
         return [f"The rule of {policy.fitted_on} no longer holds. Delete {policy.file} and run again to fit a new one."]
     if decision == "STAY":
         return _more_samples(certificate.samples, gates)
-    when = "" if policy.certified_here else f" on {policy.fitted_on}"
+    samples = f"{count(certificate.samples, 'sample')} that it had never seen"
+    if not policy.certified_here:
+        return [f"The rule was fixed on {policy.fitted_on}. These are new answers to the {samples}."]
+    # The guarantee is of the gate. The interval's own end is too hopeful, since the threshold was chosen by it.
     return [
-        f"The rule was tested{when} on {count(certificate.samples, 'sample')} that it had never seen. With 97.5% "
-        f"confidence, at most {percent_against(certificate.upper or 0, figures.gate)} of all answers change on "
-        "traffic like theirs."
+        f"The rule was tested on {samples}. With 97.5% confidence, at most {limit(figures.gate)} of all answers "
+        "change on traffic like theirs."
     ]
 
 
@@ -66,7 +68,7 @@ def _more_samples(samples: int, gates: Gates) -> list[str]:
     if ample is None or 2 * golden_size_for(samples) > ample:
         return []
     return [
-        f"Among {count(samples, 'sample')}, the test allows only {allowed:,} to be flagged. A golden set of about "
+        f"Among {count(samples, 'sample')}, the test allows at most {allowed:,} to be flagged. A golden set of about "
         f"{ample:,} would let far more traffic move: raise `source.sample_size`."
     ]
 
@@ -78,10 +80,10 @@ def awaits_answers(models: Sequence[str]) -> str:
     )
 
 
-def warnings(whole: Workload, models: Sequence[str], figures: CascadeFigures) -> list[str]:
+def warnings(whole: Workload, figures: CascadeFigures) -> list[str]:
     assert figures.policy
     rules, baseline = whole.rules, whole.measures[whole.rules.baseline]
-    found = [warning for key in (*models, rules.baseline) for warning in whole.measures[key].warnings]
+    found = []
     if unanswered := figures.policy.certificate.unanswered:
         found.append(
             f"When the cascade was certified, {count(unanswered, 'sample')} had no answer and counted as flagged, "

@@ -174,6 +174,11 @@ def _saving_on(part: Workload, whole: Workload, key: str) -> Saving:
     return Saving(share=float(economics.saving * share_of_bill), usd=economics.annual_savings_usd)
 
 
+def model_warnings(whole: Workload, *keys: str) -> list[str]:
+    """What could mislead about these models' own calls and prices."""
+    return [warning for key in keys for warning in _warnings(_side(key, whole), whole)]
+
+
 def _side(key: str, whole: Workload) -> Side:
     measures, diagnostics = whole.measures[key], diagnose(whole.scores_of(key), whole.outputs_of(key))
     return Side(key=key, cost=measures.cost, latency=measures.timing.shown, diagnostics=diagnostics)

@@ -65,13 +65,22 @@ def certify(walk: Iterable[Rung], gate: float, max_mean_drop: float | None = Non
 
 
 def grouped_interval(flagged: Counter[str], sizes: Counter[str]) -> Interval:
-    """The exact interval, on fewer samples where flags come in groups (Korn and Graubard, 1998)."""
+    """The exact interval, on fewer samples where they come in groups.
+
+    A group is taken to be flagged as a whole or not at all, since a few dozen flags cannot show that it is not.
+    Where the flags lie in the larger groups, their own spread narrows the count further (Korn and Graubard, 1998).
+    """
     hits, samples = flagged.total(), sizes.total()
-    if len(sizes) == samples or hits in (0, samples):
-        return clopper_pearson(hits * len(sizes) / samples, len(sizes))
-    spread = sum((samples * flagged[group] - hits * size) ** 2 for group, size in sizes.items())
-    effect = max(spread / (samples * hits * (samples - hits)), 1)
+    effect = sum(size**2 for size in sizes.values()) / samples
+    if len(sizes) < samples and 0 < hits < samples:
+        spread = sum((samples * flagged[group] - hits * size) ** 2 for group, size in sizes.items())
+        effect = max(effect, spread / (samples * hits * (samples - hits)))
     return clopper_pearson(hits / effect, samples / effect)
+
+
+def allowance(samples: int, gate: float) -> float:
+    """The share of so many independent samples that may be flagged."""
+    return max(most_flagged(samples, gate), 0) / max(samples, 1)
 
 
 def most_flagged(samples: int, gate: float) -> int:

@@ -15,6 +15,8 @@ from flash_eval_pipeline.scorers.cascade.features import CheapAnswer
 from flash_eval_pipeline.scorers.cascade.ranking import Ranker
 from flash_eval_pipeline.scorers.scorer import Scorer
 
+POLICY_VERSION = 1  # of the features and the arithmetic
+
 _SHARED = ("system", "developer", "tools")
 
 
@@ -32,7 +34,7 @@ class Certificate(Record):
 class Policy(Record):
     """Plain data. Words and answers stand in it only as hash buckets."""
 
-    version: int = 1  # of the features and the arithmetic
+    version: int
     operation: str
     cascade: str
     baseline: str

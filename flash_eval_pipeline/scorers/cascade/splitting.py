@@ -33,6 +33,11 @@ class Split:
     fitting: dict[str, str]
     certifying: dict[str, str]
 
+    @property
+    def independent(self) -> int:
+        """The number of independent samples that the certifying part is worth (Kish's effective size)."""
+        return len(self.certifying) ** 2 // (sum(size**2 for size in Counter(self.certifying.values()).values()) or 1)
+
 
 def split(samples: Sequence[Kinship], golden_hash: str) -> Split:
     """The turns of a conversation, and the copies of a text, stay on one side.
