@@ -118,10 +118,11 @@ class FriendlyErrors(TyperGroup):
         raise typer.Exit(status)
 
 
-def _disk_is_full(error: BaseException | None) -> bool:
+def _disk_is_full(error: BaseException | None, depth: int = 50) -> bool:
     """Whether that is behind an error. Dagster and SQLAlchemy wrap the cause, and SQLite has codes of its own."""
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return True
     if getattr(error, "sqlite_errorname", None) in ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE"):
         return True
-    return error is not None and _disk_is_full(error.__cause__ or error.__context__)
+    # Dagster raises a step's error again, which can make the chain of causes a circle.
+    return error is not None and depth > 0 and _disk_is_full(error.__cause__ or error.__context__, depth - 1)

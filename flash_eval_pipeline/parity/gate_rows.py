@@ -45,7 +45,7 @@ def gate_row(finding: Finding, rules: Rules) -> GateRow:
         **tally.model_dump(exclude={"share_gate", "mean_gate", "flagged_interval", "mean_interval", "net"}),
         flagged_low=flagged_low,
         flagged_high=flagged_high,
-        max_flagged_share=rules.gates.max_flagged_share,
+        max_flagged_share=finding.flagged_gate(rules.gates),
         mean_low=mean_low,
         mean_high=mean_high,
         baseline_flagged_share=noise.rerun.flagged_share if noise else None,

@@ -39,6 +39,11 @@ class CascadeFigures(Record):
     curve: list[CurvePoint] = []
 
     @property
+    def keeps(self) -> str | None:
+        """The key of the model whose answers the policy may keep."""
+        return self.policy.models[0] if self.policy else None
+
+    @property
     def milestones(self) -> list[CurvePoint]:
         """For a table: the chosen point, and the last of each tenth of the traffic."""
         tenths = {-(-10 * point.moved_share // 1): point for point in self.curve}

@@ -13,8 +13,7 @@ from flash_eval_pipeline.scorers.cascade.certifying import golden_size_for, most
 
 
 def moves(figures: CascadeFigures) -> str:
-    assert figures.policy
-    return f"{figures.policy.models[0]} answers {percent(figures.moved_share, 0)} of calls"
+    return f"{figures.keeps} answers {percent(figures.moved_share, 0)} of calls"
 
 
 def asked_first(models: Sequence[str]) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from flash_eval_pipeline.parity.cascades.wording import moves
 from flash_eval_pipeline.parity.records.details import DecisionRecord
 from flash_eval_pipeline.parity.verdict.findings import Finding
 from flash_eval_pipeline.reporting.formats import count, percent, usd
@@ -27,6 +28,8 @@ class Action:
         if (finding := self.finding) is None:
             return f"Stay on {self.baseline}{' until the open decision is reached' * self.is_open}."
         condition = "" if finding.decision == "SWAP" and not finding.tally.no_worse else f" ({finding.why})"
+        if finding.cascade:
+            condition = f" ({moves(finding.cascade)}, {self.baseline} the rest{condition and f'; {finding.why}'})"
         share, dollars = finding.advised.share, finding.advised.usd
         saving = "" if share is None else f", which saves {percent(share)}"
         saving += "" if dollars is None else f", or {usd(dollars)} a year"
@@ -72,8 +75,10 @@ def best_action(record: DecisionRecord) -> Action:
         for finding in results.findings
         if finding.decision in ("SWAP", "CONDITIONAL") and (finding.advised.share is None or finding.advised.share > 0)
     ]
+    # A cascade cannot save more than its cheap model alone, whatever its smaller sample makes of it.
+    outright = {each.challenger.key for each in worthwhile if each.decision == "SWAP" and each.tally.settled}
     best = max(
-        worthwhile,
+        (each for each in worthwhile if not (each.cascade and each.cascade.keeps in outright)),
         key=lambda each: (_is_safe(each), each.tally.settled is not False, each.advised.share or 0),
         default=None,
     )

@@ -17,7 +17,7 @@ def how(cascade: CascadeFigures, baseline: str) -> str:
     policy = cascade.policy
     others = f" and the stored answers of {count(policy.other_rows, 'other row')}" * bool(policy.other_rows)
     return (
-        f"This is a cascade: every call goes to {asked_first(policy.models)} first, and a fixed rule then looks at the "
+        f"It is a cascade: every call goes to {asked_first(policy.models)} first, and a fixed rule then looks at the "
         f"request and at what came back. If the answer of {policy.models[0]} looks safe, the user gets it, and the "
         f"call has been moved. If not, {baseline} is asked too, and the user gets its answer. The rule was learned on "
         f"{policy.fitted_on} from {count(policy.fitting_samples, 'sample')}{others}, and tested on the remaining "
@@ -29,23 +29,32 @@ def facts(finding: Finding) -> list[tuple[str, str]]:
     assert finding.cascade
     cascade, before, after = finding.cascade, finding.baseline.latency, finding.challenger.latency
     waited = UNKNOWN if cascade.waited_ms is None else f"{number(cascade.waited_ms, 0)} ms"
+    is_cut_short = before.cut_short or after.cut_short
     return [
         ("Calls moved to the cheap model", percent(cascade.moved_share)),
         ("Answers that change, of all calls", percent(finding.tally.flagged_share)),
         *([("Answers that change, of the moved calls", percent(cascade.moved_flagged_share))] * bool(cascade.moved)),
         ("Saving, with every call paid for", percent(finding.saving_share)),
-        *([("Usual extra wait of a call that is not moved", waited)] * (cascade.moved < finding.tally.answered)),
-        ("Median latency", change(before.p50_ms, after.p50_ms)),
-        ("p95 latency", UNKNOWN if before.cut_short or after.cut_short else change(before.p95_ms, after.p95_ms)),
-        ("Calls that could be moved at random, with no rule", percent(cascade.at_random_share)),
-        ("Saving from that", percent(cascade.at_random_saving)),
+        *([("Median extra wait of a call that is not moved", waited)] * (cascade.moved < finding.tally.answered)),
+        ("Change in median latency", change(before.p50_ms, after.p50_ms)),
+        ("Change in p95 latency", UNKNOWN if is_cut_short else change(before.p95_ms, after.p95_ms)),
+        ("For comparison: calls that could be moved at random", percent(cascade.at_random_share)),
+        ("For comparison: the saving from that", percent(cascade.at_random_saving)),
     ]
 
 
 def promise(cascade: CascadeFigures, baseline: str) -> str:
     return (
-        f"On traffic like the golden set, at most {limit(cascade.gate)} of all answers differ from what {baseline} "
-        "would have said, by enough to be flagged. A rule that breaks this passes the test at most once in 40 tries."
+        f"On traffic like the samples, at most {limit(cascade.gate)} of all answers change: they differ from what "
+        f"{baseline} would have said by enough to be flagged. A rule that breaks this limit would pass the test by "
+        "luck at most one time in 40."
+    )
+
+
+def to_use(finding: Finding, operation: str) -> str:
+    return (
+        f"Approve this record, and give a surface in the contract `operation: {operation}` and "
+        f"`model: {finding.challenger.key}`. The gateway and `flash-eval serve` then apply the rule to each call."
     )
 
 
@@ -57,7 +66,8 @@ def limits(finding: Finding, results: Results) -> list[str]:
         f"A changed answer may be better or worse. A call that {rules.baseline} answers counts as unchanged, even "
         "though it too can answer otherwise when asked again.",
         "The share moved and the saving are estimates. A baseline with fewer calls may also lose cache discounts.",
-        "New kinds of traffic, or a provider's change to a model, end the guarantee. Keep the scheduled run on.",
+        "A provider's change to a model ends the guarantee, and so do new kinds of traffic. Scheduled runs watch for "
+        "the first, and shadow checks for both.",
     ]
     if not (rules.cascades[finding.challenger.key].prompt or results.golden.samples[0].request):
         lines.append(
@@ -69,8 +79,8 @@ def limits(finding: Finding, results: Results) -> list[str]:
 
 def about_the_curve(cascade: CascadeFigures) -> str:
     return (
-        "A looser rule moves more calls and changes more answers. The chosen one is the loosest that was surely "
-        f"under the {limit(cascade.gate)} gate when it was frozen, so the share that it flags lies well below that."
+        "A looser rule moves more calls, saves more and changes more answers. Rules were tested from strict to loose, "
+        f"and the test ended at the first whose 95% interval reached over the {limit(cascade.gate)} gate."
     )
 
 

@@ -56,7 +56,7 @@ class Figures:
 
     def flagged_trend(self) -> Markup | None:
         lines = self._lines(
-            lambda each: self._share("", each.tally).value,
+            lambda each: self._own_share(each).value,
             lambda each: self._share("", each.noise.rerun).value if each.noise else None,
         )
         return charts.trend_chart(lines, self._share_axis, [self._gate], self.results.rules.baseline)
@@ -70,7 +70,7 @@ class Figures:
         findings = self.results.findings
         floor = findings[0].noise
         return [
-            *(self._share(each.challenger.key, each.tally) for each in findings),
+            *map(self._own_share, findings),
             self._share("noise floor", floor.rerun, "muted") if floor else Estimate("noise floor", None),
         ]
 
@@ -85,8 +85,12 @@ class Figures:
         gate = self._gate.value
         return Axis(self.measure, lambda share: formats.percent_against(share, gate).replace(".0%", "%"))
 
-    def _share(self, name: str, tally: Tally, tone: Tone | None = None) -> Estimate:
-        if not self.is_no_worse:
+    def _own_share(self, finding: Finding) -> Estimate:
+        """A cascade's flagged share stands for its net regression, since every change counts as worse."""
+        return self._share(finding.challenger.key, finding.tally, is_ruled=not finding.cascade)
+
+    def _share(self, name: str, tally: Tally, tone: Tone | None = None, is_ruled: bool = True) -> Estimate:
+        if not (self.is_no_worse and is_ruled):
             return Estimate(name, tally.flagged_share, tally.flagged_interval, tone or _GATE_TONES[tally.share_gate])
         net = tally.no_worse
         if net is None or net.estimate is None:

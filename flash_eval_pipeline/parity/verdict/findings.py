@@ -5,6 +5,7 @@ from datetime import date
 from fractions import Fraction
 from typing import ClassVar
 
+from flash_eval_pipeline.core.contract.operations import Gates
 from flash_eval_pipeline.core.prices import PriceSchedule
 from flash_eval_pipeline.core.record import Record, added, exact
 from flash_eval_pipeline.parity.cascades.figures import CascadeFigures
@@ -62,6 +63,10 @@ class Finding(Record):
     needs_a_person: bool | None = None  # the advice holds only for batch work, or its cost or latency is unknown
     slice_saving: Saving = Saving()  # for swapping only the slices that the decision names
     cascade: CascadeFigures | None = added(None)
+
+    def flagged_gate(self, gates: Gates) -> float:
+        """The most that may be flagged. Under `no_worse`, a cascade's can be lower than the contract's."""
+        return self.cascade.gate if self.cascade else gates.max_flagged_share
 
     @property
     def saving_in_words(self) -> str:
