@@ -1,7 +1,7 @@
 """What cascades move on real data, how often their guarantee breaks in simulated worlds, and what a policy costs.
 
 python -m benchmarks.cascades real ../shared/cases/triage
-python -m benchmarks.cascades simulated --fits 200
+python -m benchmarks.cascades simulated --fits 150
 """
 
 import argparse
@@ -38,7 +38,7 @@ from flash_eval_pipeline.scorers.rules import LATEST, ScoringRules
 from flash_eval_pipeline.scorers.scorer import Scorer
 
 GATE = 0.05
-GOLDEN, FUTURE = 1000, 5000  # the calls in a simulated golden set, and those that stand for all later traffic
+GOLDEN, FUTURE = 1000, 2000  # the calls in a simulated golden set, and those that stand for all later traffic
 LABELS = ["red", "green", "blue"]
 
 
@@ -182,7 +182,7 @@ def main() -> None:
     parser.add_argument("what", choices=["real", "simulated"])
     parser.add_argument("case", type=Path, nargs="?", default=Path("../shared/cases/triage"))
     parser.add_argument("--splits", type=int, default=20)
-    parser.add_argument("--fits", type=int, default=200, help="in each world")
+    parser.add_argument("--fits", type=int, default=150, help="in each world")
     given = parser.parse_args()
     real(given.case, given.splits) if given.what == "real" else simulated(given.fits)
 

@@ -20,6 +20,7 @@ from flash_eval_pipeline.parity.verdict.findings import Finding, Side, model_war
 from flash_eval_pipeline.parity.verdict.gates import NoiseFloor, Tally, tally
 from flash_eval_pipeline.scorers.cascade.certifying import allowance, grouped_interval, rungs
 from flash_eval_pipeline.scorers.cascade.policy import Policy
+from flash_eval_pipeline.scorers.cascade.splitting import design_effect
 
 
 def cascade_finding(bench: Bench, row: PolicyRow, routes: Sequence[Route]) -> Finding:
@@ -95,7 +96,7 @@ def _by_groups(counted: Tally, bench: Bench, routes: Sequence[Route], gates: Gat
     """With the wider interval that the certifying walk uses where samples are not independent."""
     groups = bench.parts.certifying
     sizes = Counter(groups[route.input_id] for route in routes if route.answered_by)
-    if len(sizes) == sizes.total():
+    if design_effect(sizes) == 1:
         return counted
     low, high = grouped_interval(Counter(groups[route.input_id] for route in routes if route.flagged), sizes)
     settled = not low <= gates.max_flagged_share < high

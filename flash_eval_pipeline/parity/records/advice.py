@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from flash_eval_pipeline.parity.cascades.wording import moves
 from flash_eval_pipeline.parity.records.details import DecisionRecord
 from flash_eval_pipeline.parity.verdict.findings import Finding
-from flash_eval_pipeline.reporting.formats import count, percent, usd
+from flash_eval_pipeline.reporting.formats import percent, usd
 
 
 @dataclass(frozen=True)
@@ -53,12 +53,12 @@ class Advice:
         safe = [action.finding for action in self.actions if action.finding and action.is_safe]
         if not safe:
             return "No saving can safely be made yet."
-        where = f"on {len(safe):,} of {count(len(self.actions), 'operation')}"
+        where = f", on {len(safe):,} of {len(self.actions):,} operations" if len(self.actions) > 1 else ""
         if self.total_usd is None:
-            return f"A saving can be made {where}. Set `daily_volume` to see it in dollars."
+            return f"A saving can be made{where}. Set `daily_volume` to see it in dollars."
         unknown = sum(finding.advised.usd is None for finding in safe)
         unsettled = sum(finding.advised.usd or 0 for finding in safe if finding.tally.settled is False)
-        return f"{'At least ' * bool(unknown)}{usd(self.total_usd)} a year can safely be saved, {where}." + (
+        return f"{'At least ' * bool(unknown)}{usd(self.total_usd)} a year can safely be saved{where}." + (
             f" Of that, {usd(unsettled)} rests on gates that the sample does not settle." if unsettled else ""
         )
 

@@ -10,7 +10,7 @@ from itertools import takewhile
 
 from flash_eval_pipeline.core.record import exact
 from flash_eval_pipeline.core.stats import Interval, clopper_pearson
-from flash_eval_pipeline.scorers.cascade.splitting import FITTING_SHARE
+from flash_eval_pipeline.scorers.cascade.splitting import FITTING_SHARE, design_effect
 
 _MOST_SAMPLES = 10_000_000
 
@@ -70,9 +70,8 @@ def grouped_interval(flagged: Counter[str], sizes: Counter[str]) -> Interval:
     A group is taken to be flagged as a whole or not at all, since a few dozen flags cannot show that it is not.
     Where the flags lie in the larger groups, their own spread narrows the count further (Korn and Graubard, 1998).
     """
-    hits, samples = flagged.total(), sizes.total()
-    effect = sum(size**2 for size in sizes.values()) / samples
-    if len(sizes) < samples and 0 < hits < samples:
+    hits, samples, effect = flagged.total(), sizes.total(), float(design_effect(sizes))
+    if effect > 1 and 0 < hits < samples:
         spread = sum((samples * flagged[group] - hits * size) ** 2 for group, size in sizes.items())
         effect = max(effect, spread / (samples * hits * (samples - hits)))
     return clopper_pearson(hits / effect, samples / effect)

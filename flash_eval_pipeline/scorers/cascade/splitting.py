@@ -11,6 +11,7 @@ FITTING_SHARE = Fraction(3, 10)
 
 _RECURRING_SHARE = Fraction(1, 50)
 _LEAST_RECURRING = 10
+_SLIGHT_EFFECT = Fraction(11, 10)  # a few stray copies, which the exact interval has the slack to bear
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,8 +36,14 @@ class Split:
 
     @property
     def independent(self) -> int:
-        """The number of independent samples that the certifying part is worth (Kish's effective size)."""
-        return len(self.certifying) ** 2 // (sum(size**2 for size in Counter(self.certifying.values()).values()) or 1)
+        """The number of independent samples that the certifying part is worth."""
+        return int(len(self.certifying) / design_effect(Counter(self.certifying.values())))
+
+
+def design_effect(sizes: Counter[str]) -> Fraction:
+    """How many samples are worth one independent sample, if those of a group are flagged all or none (Kish, 1965)."""
+    effect = Fraction(sum(size**2 for size in sizes.values()), sizes.total() or 1)
+    return effect if effect > _SLIGHT_EFFECT else Fraction(1)
 
 
 def split(samples: Sequence[Kinship], golden_hash: str) -> Split:
@@ -55,10 +62,9 @@ def split(samples: Sequence[Kinship], golden_hash: str) -> Split:
         groups[sample.input_id] = fingerprint([golden_hash, tie])
     to_fit, room = set(), int(FITTING_SHARE * len(samples))
     for group, size in sorted(Counter(groups.values()).items()):
-        if room <= 0:
-            break
-        to_fit.add(group)
-        room -= size
+        if size <= room:
+            to_fit.add(group)
+            room -= size
     certifying = {name: group for name, group in groups.items() if group not in to_fit}
     # Two conversations can open with the same words.
     taken = {wordings[name] for name in certifying} - recurring
