@@ -13,6 +13,7 @@ from flash_eval_pipeline.storage.files.listing import is_url
 from flash_eval_pipeline.survey.challengers import carried, challengers_for, maker_of
 from flash_eval_pipeline.survey.names import free_name
 from flash_eval_pipeline.survey.operations import Survey, SurveyedOperation
+from flash_eval_pipeline.survey.sizes import sample_size, suits_a_cascade
 
 GAP = "TODO"
 PROMPT_GAP = f"{{# {GAP}: put production's prompt here, word for word. #}}\n{{{{ input_text }}}}\n"
@@ -32,6 +33,7 @@ class Proposal:
     operations: dict[str, dict[str, Any]] = field(default_factory=dict)
     gaps: dict[KeyPath, str] = field(default_factory=dict)  # the contract's key, and what the user must settle there
     left_aside: list[str] = field(default_factory=list)
+    has_shared_cascade: bool = False  # for the operations that take the starter's models, as their log names none
 
 
 def propose(survey: Survey, folder: Path) -> Proposal:
@@ -42,6 +44,7 @@ def propose(survey: Survey, folder: Path) -> Proposal:
         raise FlashEvalError(f"{survey.log.place}: no scorer fits as it is. {questions}")
     enough = Gates().min_samples
     chosen = ([each for each in scorable if each.usable >= enough] or scorable)[:_MOST_OPERATIONS]
+    proposal.source["sample_size"] = max(map(sample_size, chosen))
     for each in survey.operations:
         if each in chosen:
             _add_operation(proposal, each, is_replayed=bool(survey.log.source.fields.request))
@@ -51,6 +54,8 @@ def propose(survey: Survey, folder: Path) -> Proposal:
         else:
             why = _question(each) if not each.fit.scorer else "too few calls" if each.usable < enough else "smaller"
             proposal.left_aside.append(f"{each.name} ({why.rstrip('.')})")
+    sharing = [each for each in chosen if "challengers" not in proposal.operations[each.name]]
+    proposal.has_shared_cascade = bool(sharing) and all(map(suits_a_cascade, sharing))
     return proposal
 
 
@@ -61,7 +66,7 @@ def _question(operation: SurveyedOperation) -> str:
 
 def _source(survey: Survey, folder: Path) -> dict[str, Any]:
     source = survey.log.source
-    keys = source.model_dump(exclude_unset=True, exclude={"fields"}) | {"sample_size": source.sample_size}
+    keys = source.model_dump(exclude_unset=True, exclude={"fields"})
     if source.path and not is_url(source.path):
         keys["path"] = Path(os.path.relpath(Path(source.path).expanduser(), folder)).as_posix()
     if survey.log.layout.has_html:
@@ -85,6 +90,8 @@ def _add_operation(proposal: Proposal, surveyed: SurveyedOperation, *, is_replay
     if is_replayed or maker_of(surveyed.model):
         keys["baseline"] = _add_baseline(proposal, surveyed)
         keys["challengers"] = [_add_model(proposal, entry) for entry in challengers_for(surveyed)]
+        if suits_a_cascade(surveyed):
+            keys["challengers"].append(_add_model(proposal, {"provider": "cascade", "first": [*keys["challengers"]]}))
         if not surveyed.cheaper:
             why = "No listed model is known to be cheaper for these calls. Name the ones to try."
             proposal.gaps["operations", name, "challengers"] = why
@@ -94,6 +101,8 @@ def _add_operation(proposal: Proposal, surveyed: SurveyedOperation, *, is_replay
     if surveyed.daily_volume and "days" not in proposal.source:
         keys["daily_volume"] = float(f"{surveyed.daily_volume:.3g}")
     source: dict[str, Any] = {"match": surveyed.match.model_dump(exclude_defaults=True)} if surveyed.match else {}
+    if sample_size(surveyed) < proposal.source["sample_size"]:
+        source["sample_size"] = sample_size(surveyed)
     if source := source | ({"fields": {"baseline": surveyed.answer_field}} if surveyed.answer_field else {}):
         keys["source"] = source
 
@@ -112,7 +121,7 @@ def _add_baseline(proposal: Proposal, surveyed: SurveyedOperation) -> str:
 
 def _add_model(proposal: Proposal, entry: dict[str, Any]) -> str:
     known = next((key for key, each in proposal.models.items() if each == entry), None)
-    name = entry["model"].rpartition("/")[2] + "-no-thinking" * ("thinking" in entry)
+    name = entry.get("model", "cascade").rpartition("/")[2] + "-no-thinking" * ("thinking" in entry)
     key = known or free_name(name, proposal.models)
     proposal.models[key] = entry
     return key

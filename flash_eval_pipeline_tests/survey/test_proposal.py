@@ -190,3 +190,19 @@ def test_a_challenger_does_not_think_where_that_would_spoil_the_replay(
 ):
     proposal = propose(survey_of(logged(n, "Sort it.", str(n), answer(n), **request_keys) for n in range(60)), tmp_path)
     assert {"provider": "openai", "model": "gpt-6-luna", **settings} in proposal.models.values()
+
+
+def test_a_large_log_gets_a_cascade_and_samples_that_can_settle_the_gates(survey_of, project_from):
+    tasks = ["Sort it."] * 1300 + ["Rate the mood."] * 300 + ["Pick a colour."] * 110
+    rows = [logged(n, task, str(n), "ab"[n % 2]) for n, task in enumerate(tasks)]
+    rows += [logged(-n, "Draft a reply.", str(n), sentence(random.Random(n), 30)) for n in range(1, 401)]
+    contract = project_from(survey_of(rows)).contract
+    found = {contract.operation(name).source.sample_size: contract.cascades_of(name) for name in contract.operations}
+    cheap = {"cascade": contract.operation("sort").challengers}
+    assert found == {1000: cheap, 240: cheap, 100: {}, 300: {}}
+
+
+def test_a_log_that_names_no_model_gets_a_cascade_of_the_starters_models(survey_of, project_from):
+    project = project_from(survey_of(flat(lambda n: "ab"[n % 2], size=300)))
+    assert project.contract.cascades_of("output") == {"cascade": ["flash", "flash-lite"]}
+    assert problems(project) == []
