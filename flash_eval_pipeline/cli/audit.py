@@ -95,6 +95,9 @@ def _told(trail: dict[str, Any]) -> str:
             _fact("Ruling", answer["ruling"], 4),
             _fact("Verdict", verdict and f"{verdict['decision'] or 'none'}. {verdict['reasons'][0]}", 4),
         ]
+    for route in trail["cascades"]:
+        part = "in the certifying part" if route["certifying"] else "in the fitting part"
+        lines.append(f"  {route['cascade']} (a cascade): answered by {route['answered_by'] or 'no model'}; {part}")
     return "\n".join(filter(None, [*lines, _fact("Record", trail["record"])]))
 
 

@@ -16,6 +16,7 @@ from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.scorers.judge import GENERAL_RUBRIC
+from flash_eval_pipeline.survey.names import free_name
 from flash_eval_pipeline.survey.proposal import GAP, PROMPT_GAP, Proposal
 
 SCHEMA_FILE = "contract.schema.json"
@@ -26,6 +27,8 @@ _NULL = "tag:yaml.org,2002:null"
 _KEY_VARIABLES = {"anthropic": "ANTHROPIC_API_KEY", "google": "GEMINI_API_KEY", "openai": "OPENAI_API_KEY"}
 _HEADING = f"""yaml-language-server: $schema={SCHEMA_FILE}
 Written from a survey of the log. Paths are relative to this file. Keys go in .env beside it, never here."""
+_SAMPLES = "More samples settle closer gates, and every run pays for them all. `flash-eval plan` shows the cost."
+_CASCADE = "Keeps a cheap answer where it looks safe, and otherwise asks the baseline. It adds no calls to a run."
 _GATES = "Agree on these before anyone sees a result. An operation may override them under its own `gates`."
 _JUDGE = (
     "\n# Free text is compared by a judge model: name a strong one. This rubric fits any task.\n"
@@ -76,7 +79,7 @@ def _explains(path: Path, named: set[str]) -> bool:
 
 
 def _variables(contract: Contract) -> list[str]:
-    keys = [_KEY_VARIABLES[model.provider] for model in contract.models.values()]
+    keys = [_KEY_VARIABLES[model.provider] for model in contract.models.values() if not model.first]
     mongo, sql = contract.source.mongo, contract.source.sql
     return list(dict.fromkeys(filter(None, [*keys, mongo and mongo.uri_env, sql and sql.url_env])))
 
@@ -94,11 +97,18 @@ def _filled(starter: CommentedMap, proposal: Proposal) -> CommentedMap:
     if any("baseline" not in keys for keys in proposal.operations.values()):
         contract.update(baseline=starter["baseline"], challengers=list(starter["challengers"]))
         models = {key: dict(entry) for key, entry in starter["models"].items()} | models
+    if proposal.has_shared_cascade:
+        key = free_name("cascade", models)
+        models[key] = {"provider": "cascade", "first": list(starter["challengers"])}
+        contract["challengers"].append(key)
     sections = {"models": models, "source": proposal.source, "operations": proposal.operations}
     contract.update(baseline_reruns=proposal.baseline_reruns, **_commentable(sections), gates=starter["gates"])
     contract.yaml_set_start_comment(_HEADING)
     for section in (*sections, "gates"):
         contract.yaml_set_comment_before_after_key(section, before="\n" + _GATES * (section == "gates"))
+    contract["source"].yaml_set_comment_before_after_key("sample_size", before=_SAMPLES, indent=2)
+    for key in (key for key, entry in models.items() if "first" in entry):
+        contract["models"].yaml_set_comment_before_after_key(key, before=_CASCADE, indent=2)
     for (*outer, key), gap in proposal.gaps.items():
         holder = reduce(getitem, outer, contract)
         holder.yaml_set_comment_before_after_key(key, before=f"{GAP}: {gap}", indent=2 * len(outer))

@@ -43,11 +43,12 @@ def too_few(parts: Split, gates: Gates) -> str | None:
     if independent >= least and samples >= gates.min_samples:
         return None
     needed = golden_size_for(max(least, gates.min_samples))
-    alike = f", and as some share a text or a conversation they count as {independent:,}" * (independent < samples)
+    alike = f", which count as {independent:,} since some share a text or a conversation" * (independent < samples)
     return (
-        f"{count(samples, 'sample')} of the golden set would certify the cascade{alike}. "
-        f"A flagged share under {limit(most)} takes a golden set of at least {needed:,} independent samples, and about "
-        f"{max(ample_size(gates) or 0, needed):,} to save much. Raise `source.sample_size`."
+        f"A cascade's rule is tested on the part of the golden set that it did not learn from: here "
+        f"{count(samples, 'sample')}{alike}. To show a flagged share under {limit(most)}, the golden set needs at "
+        f"least {needed:,} independent samples, and about {max(ample_size(gates) or 0, needed):,} to save much. "
+        "Raise `source.sample_size`."
     )
 
 

@@ -14,10 +14,12 @@ from flash_eval_pipeline.parity.cascades.figures import CascadeFigures, CurvePoi
 from flash_eval_pipeline.parity.cascades.sizing import cascade_gates, too_few
 from flash_eval_pipeline.parity.cascades.tables import PolicyRow, Route
 from flash_eval_pipeline.parity.tables import Decision
+from flash_eval_pipeline.parity.verdict.cost import Cost
 from flash_eval_pipeline.parity.verdict.decision import Economics, Evidence, decide, is_conditional
 from flash_eval_pipeline.parity.verdict.diagnostics import diagnose
 from flash_eval_pipeline.parity.verdict.findings import Finding, Side, model_warnings, uncovered_share
 from flash_eval_pipeline.parity.verdict.gates import NoiseFloor, Tally, tally
+from flash_eval_pipeline.parity.verdict.latency import Latency
 from flash_eval_pipeline.scorers.cascade.certifying import allowance, grouped_interval, rungs
 from flash_eval_pipeline.scorers.cascade.policy import Policy
 from flash_eval_pipeline.scorers.cascade.splitting import design_effect
@@ -58,7 +60,10 @@ def cascade_finding(bench: Bench, row: PolicyRow, routes: Sequence[Route]) -> Fi
             diagnostics=diagnose(whole.scores_of(baseline), whole.outputs_of(baseline)),
         ),
         challenger=Side(
-            key=bench.key, cost=bill.cost(), latency=bill.timing.shown, diagnostics=diagnose(scores, outputs)
+            key=bench.key,
+            cost=bill.cost() if policy else Cost(),
+            latency=bill.timing.shown if policy else Latency(),
+            diagnostics=diagnose(scores, outputs),
         ),
         daily_volume=whole.daily_volume,
         saving_share=None if economics.saving is None else float(economics.saving),

@@ -34,6 +34,7 @@ class Action:
         saving = "" if share is None else f", which saves {percent(share)}"
         saving += "" if dollars is None else f", or {usd(dollars)} a year"
         doubt = " The sample does not settle its gate." if finding.tally.settled is False else ""
+        doubt += "" if self.is_safe else " This is conditional, so it does not count as a safe saving."
         return f"Swap to {finding.challenger.key}{condition}{saving}.{doubt}"
 
 

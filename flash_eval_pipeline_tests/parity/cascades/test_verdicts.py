@@ -7,6 +7,7 @@ import pytest
 
 from flash_eval_pipeline.parity.records.advice import best_action
 from flash_eval_pipeline.parity.records.details import stored_record
+from flash_eval_pipeline_tests.defs.tools import definitions_of
 from flash_eval_pipeline_tests.support.cascades import CHATS, cascade_project, cheap_rows, is_hard, run_stages
 
 
@@ -20,8 +21,10 @@ def record_of(results):
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    """A hard story costs the baseline three times as much, so the saving is less than the share that is moved."""
-    project = cascade_project(tmp_path_factory.mktemp("cascade"), row=lambda n: {"output_tokens": 10 + 60 * is_hard(n)})
+    """Only the text tells a hard story. The baseline spends three times as much on one, so those stay dear."""
+    hard = {"haiku_output": "negative", "output_tokens": 70}
+    folder = tmp_path_factory.mktemp("cascade")
+    project = cascade_project(folder, other="positive", row=lambda n: hard if is_hard(n) else {})
     return project, project.cli("run", "--json").json
 
 
@@ -43,6 +46,20 @@ def test_the_figures_are_of_the_certifying_part_with_every_call_counted(run):
     assert mix["advised_savings_usd"] == document["advised_savings_usd"] == pytest.approx(365_000 * (before - after))
     times = [200 if route.moved else 1200 for route in routes]
     assert mix["latency_ms"]["challenger"] == {"p50": 200, "p95": quantiles(times, n=20, method="inclusive")[-1]}
+
+
+def test_the_policy_is_an_asset_between_the_scores_and_the_gates(run):
+    graph = definitions_of(run[0]).resolve_asset_graph()
+    parents = {
+        key.to_user_string(): {each.to_user_string() for each in graph.get(key).parent_keys}
+        for key in graph.get_all_asset_keys()
+    }
+    assert parents["cascade_policies"] == {"sample_scores", "prompts", "rules"}
+    assert parents["cascade_routes"] == {"cascade_policies"} and "cascade_routes" in parents["operation_gates"]
+
+
+def test_explain_says_which_model_a_cascade_let_answer(run):
+    assert "mix (a cascade): answered by cheap" in run[0].cli("explain", "s0001").stdout
 
 
 def test_the_record_opens_with_what_to_do_and_both_reports_with_the_total(run):
@@ -119,7 +136,7 @@ def test_too_few_samples_are_named_before_and_after_a_run(tmp_path):
 def test_turns_of_few_conversations_are_too_few_samples(tmp_path):
     project = cascade_project(tmp_path, row=lambda n: {"chat": str(n // 10)}, source=CHATS)
     mix = run_stages(project).findings[1]
-    assert mix.decision is None and "they count as 21" in mix.reasons[0]
+    assert mix.decision is None and "which count as 21" in mix.reasons[0]
 
 
 def test_an_outage_gives_no_verdict_and_freezes_nothing_until_it_is_over(tmp_path):
