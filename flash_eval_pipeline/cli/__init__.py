@@ -11,6 +11,7 @@ from flash_eval_pipeline.cli import (
     review,
     rules,
     run,
+    serve,
     survey,
     train,
     trying,
@@ -26,7 +27,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (project, survey, rules, calls, trying, run, review, audit, warehouse, compare):
+for commands in (project, survey, rules, calls, trying, run, review, audit, warehouse, serve, compare):
     app.add_typer(commands.app)
 app.add_typer(rules.aliases_app, name="aliases")
 app.add_typer(feedback.app, name="feedback")

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from flash_eval_pipeline.core.requests import Message as Message
 from flash_eval_pipeline.core.requests import Request, ToolCall
@@ -103,6 +103,7 @@ class CallState:
 
     on_timeout: Callable[[float], None] | None = None  # given the attempt's time in ms
     on_event: Callable[[StreamEvent], None] | None = None  # with this, the answer is streamed
+    headers: dict[str, str] | None = None  # the caller's own, such as anthropic-beta, in place of the SDK's
     attempts: int = 0
     timeouts: int = 0
     has_streamed: bool = False
@@ -127,11 +128,15 @@ def stored_text(text: str, tool_calls: Sequence[ToolCall]) -> str:
     """An answer as one text: its own, or with tool calls the JSON of an OpenAI assistant message."""
     if not tool_calls:
         return text
-    calls = [
+    message = {"role": "assistant", "content": text or None, "tool_calls": openai_tool_calls(tool_calls)}
+    return json.dumps(message, ensure_ascii=False)
+
+
+def openai_tool_calls(calls: Sequence[ToolCall]) -> list[dict[str, Any]]:
+    return [
         {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-        for call in tool_calls
+        for call in calls
     ]
-    return json.dumps({"role": "assistant", "content": text or None, "tool_calls": calls}, ensure_ascii=False)
 
 
 def split_stored_text(output: str) -> tuple[str, tuple[ToolCall, ...]]:

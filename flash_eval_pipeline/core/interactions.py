@@ -37,6 +37,8 @@ class Interaction:
     user_id: str | None
     surface: str
     model: str  # the one that answered, or failed last: the contract's key, or as an imported file names it
+    answered_by: str | None = None  # where `model` is a cascade, or has slices: the model that wrote the answer
+    policy: str | None = None  # the hash of that cascade's policy
     experiment_id: str | None = None
     arm: str | None = None  # the model that the experiment assigned, even where another answered
     weights: dict[str, float] | None = None  # the experiment's at the time; None for an imported row
@@ -44,7 +46,9 @@ class Interaction:
     fallback_reason: str | None = None
     imported: bool = False
     topic: str | None = None
-    messages: tuple[_Message, ...] = ()
+    messages: tuple[_Message, ...] = ()  # empty where the request holds tools or images
+    request: dict[str, Any] | None = None  # the application's own body, where `messages` do not say it all
+    fields: dict[str, Any] | None = None  # what the operation's prompt and slices were given
     output: str | None = None
     context: Any = None  # text, or any JSON
     preferences: Any = None  # the same
@@ -67,7 +71,7 @@ class Interaction:
         # A server's own words, which a reason gives in quotes, may repeat the prompt.
         error, reason = (each and each.partition(': "')[0] for each in (self.error, self.fallback_reason))
         bare = replace(self, messages=(), output=None, context=None, preferences=None, user_reply=None)
-        bare.error, bare.fallback_reason = error, reason
+        bare.error, bare.fallback_reason, bare.request, bare.fields = error, reason, None, None
         return bare
 
 

@@ -33,7 +33,8 @@ class RemoteModel:
         stream = (
             StreamReading(self._reader, state.pass_on) if state.on_event and self._model.cloud != "bedrock" else None
         )
-        reply = await self.wire.post(await self._signer.sign(body, stream=bool(stream)), stream.add if stream else None)
+        signed = await self._signer.sign(body, stream=bool(stream), passed_on=state.headers)
+        reply = await self.wire.post(signed, stream.add if stream else None)
         await take_turn()
         state.status, state.body = (
             reply.status,

@@ -42,7 +42,7 @@ class Signer:
         self._call_sdk = self._provider.connect(endpoint, http)
         self._by_streaming: dict[bool, SignedRequest] = {}
 
-    async def sign(self, body: Body, *, stream: bool) -> SignedRequest:
+    async def sign(self, body: Body, *, stream: bool, passed_on: dict[str, str] | None = None) -> SignedRequest:
         """With a fixed key, every request has the same address and headers, so the SDK is asked once."""
         model = self._endpoint.model
         body = body | self._provider.STREAM_FIELDS if stream else body
@@ -52,7 +52,7 @@ class Signer:
                 return signed
         else:
             signed = self._by_streaming[stream] = self._by_streaming.get(stream) or self._ask_sdk({}, stream)
-        headers = signed.headers | self._provider.headers_for(self._endpoint, body)
+        headers = signed.headers | (passed_on or {}) | self._provider.headers_for(self._endpoint, body)
         content = json.dumps(body, ensure_ascii=False, separators=(",", ":"), default=str).encode(errors="replace")
         return SignedRequest(signed.url, {name: value for name, value in headers.items() if value}, content)
 

@@ -1,8 +1,9 @@
 """From samples to calls, by a prompt template or as they were logged."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta
 from jinja2.sandbox import SandboxedEnvironment
@@ -10,8 +11,10 @@ from jinja2.sandbox import SandboxedEnvironment
 from flash_eval_pipeline.core.calls import Call
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.requests import Request
-from flash_eval_pipeline.parity.golden.samples import Sample
 from flash_eval_pipeline.parity.rules import ModelRules, Rules
+
+if TYPE_CHECKING:  # It loads pyarrow, which live calls have no use for.
+    from flash_eval_pipeline.parity.golden.samples import Sample
 
 _ALWAYS_THERE = {"operation", "input_id", "input_text", "articles", "timestamp"}
 _JINJA = SandboxedEnvironment(undefined=StrictUndefined, finalize=lambda value: "" if value is None else value)
@@ -35,7 +38,7 @@ def prompt_fields(operation: str, rules: Rules) -> set[str]:
 
 
 def build_calls(
-    operation: str, rules: Rules, samples: Sequence[Sample], asked: Iterable[tuple[str, int]] | None = None
+    operation: str, rules: Rules, samples: Sequence["Sample"], asked: Iterable[tuple[str, int]] | None = None
 ) -> list[Call]:
     return [
         build_call(operation, key, rules.models[key], sample, repeat)
@@ -44,24 +47,29 @@ def build_calls(
     ]
 
 
-def build_call(operation: str, key: str, model: ModelRules, sample: Sample, repeat: int) -> Call:
+def build_call(operation: str, key: str, model: ModelRules, sample: "Sample", repeat: int) -> Call:
     if not model.is_called:
         return Call(key, sample.input_id, Request((), model.settings), repeat)
-    fields = {"operation": operation} | sample.fields()
+    logged = sample.logged_request if model.replays else None
     try:
-        prompt = model.prompt and _template(model.prompt).render(fields)
-        system = model.settings.system and _template(model.settings.system).render(fields)
+        request = build_request(model, {"operation": operation} | sample.fields(), logged)
     except Exception as error:  # a template is the user's program, and can fail in any way
         raise FlashEvalError(
             f"The prompt of {operation} for '{key}' fails on the sample '{sample.input_id}': {error}. "
             "Name only fields that the source rows have, or give a default: {{ field | default('') }}."
         ) from None
+    return Call(key, sample.input_id, request, repeat)
+
+
+def build_request(model: ModelRules, fields: Mapping[str, Any], logged: Request | None) -> Request:
+    """What a model is sent, in a run and in a live call alike. Raises whatever a template raises."""
+    system = model.settings.system and _template(model.settings.system).render(fields)
     settings = (
         model.settings if system == model.settings.system else model.settings.model_copy(update={"system": system})
     )
-    logged = sample.logged_request if model.replays else None
-    request = replace(logged, settings=settings) if logged else Request.plain(prompt or "", settings)
-    return Call(key, sample.input_id, request, repeat)
+    if logged:
+        return replace(logged, settings=settings)
+    return Request.plain(_template(model.prompt).render(fields) if model.prompt else "", settings)
 
 
 @cache

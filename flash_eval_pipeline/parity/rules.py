@@ -134,7 +134,7 @@ def rules_of(contract: Contract, name: str, locked: Rules | None = None) -> Rule
         baseline_usage=operation.baseline_usage,
         challengers=challengers,
         models={
-            key: _model_rules(contract, key, name, version, called=key != baseline or contract.baseline_reruns > 0)
+            key: model_rules(contract, key, name, version, called=key != baseline or contract.baseline_reruns > 0)
             for key in (baseline, *challengers)
             if key in contract.models
         },
@@ -214,7 +214,9 @@ def _scoring_rules(contract: Contract, operation: Operation, locked: ScoringRule
     )
 
 
-def _model_rules(contract: Contract, key: str, name: str, version: int, called: bool) -> ModelRules:
+def model_rules(
+    contract: Contract, key: str, name: str, version: int = DECISION_VERSION, called: bool = True
+) -> ModelRules:
     model, operation = contract.model(key), contract.operations[name]
     own_prompt = version > 1 and name in model.prompts
     known = ModelRules(provider=model.provider, model=model.model, price=model.price, own_prompt=own_prompt)

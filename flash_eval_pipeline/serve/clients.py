@@ -20,7 +20,7 @@ class Clients:
         # Connections belong to an event loop. A forked worker or another thread has its own loop, and so its own.
         self._by_loop: dict[asyncio.AbstractEventLoop, dict[tuple[str, bool], LiveClient | NoAnswer]] = {}
 
-    async def ask(self, call: Call, state: CallState | None = None, *, has_fallback: bool = False) -> CallResult:
+    async def ask(self, call: Call, state: CallState, has_fallback: bool) -> CallResult:
         """With `has_fallback` it gives up early, since another model stands ready."""
         client = self._client(call.model, has_fallback)
         return client if isinstance(client, NoAnswer) else await client.ask(call, state)

@@ -1,26 +1,29 @@
 """The gateway: the one function that an application calls in place of a provider's SDK."""
 
 import asyncio
-import os
-from collections.abc import Awaitable, Generator, Mapping, Sequence
-from dataclasses import dataclass
+import inspect
+import json
+from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
-from time import perf_counter
 from typing import Any, Self
 
-from flash_eval_pipeline.core import calls, clock
-from flash_eval_pipeline.core.calls import Call, Message, NoAnswer, Response, Stop
+from pydantic import ValidationError
+
+from flash_eval_pipeline.core.calls import Message, NoAnswer, Stop, StreamEvent, openai_tool_calls
 from flash_eval_pipeline.core.contract import Contract, load_contract
-from flash_eval_pipeline.core.errors import FlashEvalError, suggest
-from flash_eval_pipeline.core.interactions import EVENTS, Event, Feedback, Interaction
+from flash_eval_pipeline.core.contract.models import Settings
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.interactions import Event
 from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.core.text import storable
-from flash_eval_pipeline.serve.clients import Clients
-from flash_eval_pipeline.serve.recorder import Recorder
-from flash_eval_pipeline.serve.router import Router
-from flash_eval_pipeline.serve.served import Served, watchers_of
+from flash_eval_pipeline.serve.approvals import warn_of_unapproved
+from flash_eval_pipeline.serve.dispatcher import Dispatcher
+from flash_eval_pipeline.serve.questions import NO_SETTINGS, Question, read_question
+from flash_eval_pipeline.serve.recorder import feedback_on, text_of
 
-Messages = Sequence[Mapping[str, str]]
+Messages = Sequence[Mapping[str, Any]]
 
 _ROLES = ("system", "developer", "user", "assistant")
 
@@ -30,11 +33,13 @@ class Reply:
     """A model's answer to a live call."""
 
     text: str
-    model: str  # the contract's key for the model that answered
+    model: str  # the contract's key for what served the call: a model, or a cascade
     trace_id: str  # what `Gateway.feedback` takes
     stop: Stop  # anything but "complete" means that the text is cut off, refused or missing
     fallback: bool  # the assigned model gave no answer, and the surface's fallback did
-    cost_usd: float | None
+    cost_usd: float | None  # of every model that was asked
+    answered_by: str | None = None  # the key of the model that wrote the answer
+    tool_calls: tuple[dict[str, Any], ...] = ()  # in OpenAI's shape
 
 
 class CallFailed(FlashEvalError):
@@ -47,11 +52,7 @@ class Gateway:
     """Picks the model for each call, makes the call and logs it. Use it in `async with`, once for each process."""
 
     def __init__(self, contract: Contract) -> None:
-        self._contract = contract
-        self._router = Router(contract)
-        self._recorder = Recorder(contract)
-        self._clients = Clients(contract)
-        self._watchers = watchers_of(contract, self._clients)
+        self._dispatcher = Dispatcher(contract)
 
     @classmethod
     def from_contract(cls, file: str | Path | None = None) -> Self:
@@ -59,22 +60,19 @@ class Gateway:
         return cls(load_contract(file))
 
     async def __aenter__(self) -> Self:
-        """Load the SDKs in use now, which takes seconds, so that no user waits for it."""
-        for key, has_fallback in self._router.models_in_use():
-            await self._clients.warm_up(key, has_fallback)
+        await self._dispatcher.start()
+        if self._dispatcher.evaluated:
+            await asyncio.to_thread(warn_of_unapproved, self._dispatcher.contract)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await asyncio.sleep(0)  # The last answer is still to be shown to the watchers.
-        for watcher in self._watchers:
-            await watcher.close()
-        await self._clients.close()
-        await asyncio.to_thread(self._recorder.flush)
+        await self._dispatcher.close()
 
     async def route_model(self, surface: str, user_id: str | int | None, experiment_id: str | None = None) -> str:
         """The user's arm in the named experiment; with none named, or one that is not active, the surface's model."""
-        usual = self._router.surface(surface).model
-        return self._router.arm(surface, _text(user_id), experiment_id) or usual
+        router = self._dispatcher.router
+        usual = router.surface(surface).model
+        return router.arm(surface, text_of(user_id), experiment_id) or usual
 
     async def call_llm(
         self,
@@ -86,88 +84,73 @@ class Gateway:
         topic: str | None = None,
         context: Any = None,
         preferences: Any = None,
+        fields: Mapping[str, Any] | None = None,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        tool_choice: str | Mapping[str, Any] | None = None,
+        settings: Mapping[str, Any] | None = None,
+        on_text: Callable[[str], object] | None = None,
     ) -> Reply:
         """Ask the surface's model, or the user's arm in its active experiment. Raises `CallFailed`.
 
+        Where the surface's operation has a prompt, `prompt` is its `input_text`, and `fields` are its other fields.
+        Messages and tools are in OpenAI's shape, and `settings` has a model's keys, such as `max_tokens`.
+        `on_text` is given each piece of the answer as it comes, and may be a coroutine function.
         `topic`, `context` and `preferences` are logged, and not sent to the model.
         """
-        usual, user = self._router.surface(surface), _text(user_id)
-        experiment_id = self._router.active_experiment(surface)
-        arm = self._router.arm(surface, user, experiment_id)
-        interaction = Interaction(
-            trace_id=os.urandom(16).hex(),
-            time=clock.now(),
-            user_id=user,
-            surface=surface,
-            model=arm or usual.model,
-            topic=_text(topic),
-            messages=_conversation(prompt, messages),
-            context=context,
-            preferences=preferences,
+        if not (prompt or messages) or (prompt and messages):
+            raise FlashEvalError("`call_llm` takes either a prompt or messages, and not an empty one.")
+        dispatcher = self._dispatcher
+        with_tools = {name: value for name, value in (("tools", tools), ("tool_choice", tool_choice)) if value}
+        question = self._question(surface, prompt or messages, _copied(fields or {}), with_tools, settings)
+        logged = {"topic": text_of(topic), "context": context, "preferences": preferences}
+        call = dispatcher.begin(surface, question, text_of(user_id), **logged)
+
+        async def pass_on(events: list[StreamEvent]) -> None:
+            for event in events:
+                if on_text and event.text and inspect.isawaitable(result := on_text(event.text)):
+                    await result
+
+        answer = await (dispatcher.stream(call, pass_on) if on_text else dispatcher.answer(call))
+        interaction = call.interaction
+        if isinstance(answer, NoAnswer):
+            failure = CallFailed(f"No model answered on '{surface}'. {interaction.error}")
+            failure.trace_id = interaction.trace_id
+            raise failure
+        return Reply(
+            text=answer.text if tools else answer.output,
+            model=interaction.model,
+            trace_id=interaction.trace_id,
+            stop=answer.stop,
+            fallback=interaction.fallback,
+            cost_usd=interaction.cost_usd,
+            answered_by=call.key,
+            tool_calls=tuple(openai_tool_calls(answer.tool_calls)),
         )
-        if arm and experiment_id:
-            interaction.experiment_id, interaction.arm = experiment_id, arm
-            interaction.weights = self._contract.experiments[experiment_id].arms
-        try:
-            return await self._serve(interaction, usual.fallback)
-        finally:
-            if interaction.output is None and not interaction.error:  # cancelled: a slow arm must answer for these
-                interaction.error = "The application stopped waiting."
-            self._recorder.call(interaction)
 
     def feedback(self, trace_id: str, event: Event | None = None, user_reply: str | None = None) -> Awaitable[None]:
         """Log what became of a reply, from any process. It is done on return, so awaiting it is optional."""
-        if event not in EVENTS and (event or not user_reply):
-            raise FlashEvalError(f"'{event}' is not an event. {suggest(str(event), EVENTS)}")
-        if not (isinstance(trace_id, str) and trace_id):
-            raise FlashEvalError("`feedback` takes the `trace_id` of a reply.")
-        reply = _text(user_reply)
-        events = (event,) if event else ()
-        self._recorder.feedback(Feedback(trace_id=trace_id, time=clock.now(), events=events, user_reply=reply))
+        self._dispatcher.recorder.feedback(feedback_on(trace_id, [event] if event else [], user_reply))
         return _Done()
 
-    async def _serve(self, interaction: Interaction, fallback: str | None) -> Reply:
-        assigned, started = interaction.model, perf_counter()
-        fallback = None if fallback == assigned else fallback
-        answer = await self._ask(interaction, has_fallback=bool(fallback))
-        failures = []
-        if isinstance(answer, NoAnswer) and fallback:
-            failures.append(f"{assigned}: {answer.reason}")
-            interaction.model, interaction.fallback = fallback, True
-            answer = await self._ask(interaction, has_fallback=False)
-        if isinstance(answer, NoAnswer):
-            interaction.error = " ".join([*failures, f"{interaction.model}: {answer.reason}"])
-            failure = CallFailed(f"No model answered on '{interaction.surface}'. {interaction.error}")
-            failure.trace_id = interaction.trace_id
-            raise failure
-        interaction.fallback_reason = failures[0] if failures else None
-        interaction.latency_ms = round((perf_counter() - started) * 1000, 3)
-        self._show(interaction, answer)
-        return _answered(interaction, answer)
-
-    async def _ask(self, interaction: Interaction, *, has_fallback: bool) -> calls.CallResult:
-        call = Call(interaction.model, interaction.trace_id, self._request(interaction.model, interaction))
-        return await self._clients.ask(call, has_fallback=has_fallback)
-
-    def _request(self, key: str, interaction: Interaction) -> Request:
-        return Request.plain(interaction.messages, self._contract.model(key).settings)
-
-    def _show(self, interaction: Interaction, answer: Response) -> None:
-        surface = self._router.surface(interaction.surface)
-        if not (surface.shadow and surface.operation):
-            return
-        request = self._request(str(self._contract.operation(surface.operation).baseline), interaction)
-        by = interaction.model
-        served = Served(
-            interaction=interaction,
-            baseline_request=request,
-            fields={},
-            response=answer,
-            answered_by=by,
-            escalated=False,
-        )
-        for watcher in self._watchers:
-            asyncio.get_running_loop().call_soon(watcher.see, served)
+    def _question(
+        self, surface: str, given: Any, fields: dict[str, Any], with_tools: dict[str, Any], settings: Any
+    ) -> Question:
+        evaluated = self._dispatcher.evaluated.get(surface)
+        if evaluated and evaluated.has_template:
+            if with_tools or settings or not isinstance(given, str):
+                raise FlashEvalError(
+                    f"'{surface}' sends the prompt that was evaluated, so it takes a text and `fields`. "
+                    "Messages, tools and settings would make another request."
+                )
+            return Question(None, fields | {"input_text": storable(given)})
+        turns = [{"role": "user", "content": given}] if isinstance(given, str) else given
+        if not (isinstance(turns, Sequence) and all(isinstance(turn, Mapping) for turn in turns)):
+            raise FlashEvalError(f"Each message needs a `role` ({', '.join(_ROLES)} or tool) and its `content`.")
+        if not (with_tools or evaluated) and all(map(_is_text, turns)):
+            texts = [Message(role=turn["role"], content=storable(turn["content"])) for turn in turns]
+            return Question(Request.plain(texts, _settings(settings)), fields)
+        request = read_question(_copied({"messages": turns} | with_tools), "openai")
+        return Question(replace(request, settings=_settings(settings)), fields)
 
 
 class _Done:
@@ -175,34 +158,27 @@ class _Done:
         yield from ()
 
 
-def _answered(interaction: Interaction, answer: Response) -> Reply:
-    interaction.output, interaction.stop, interaction.served_model = answer.output, answer.stop, answer.served_model
-    interaction.usage, interaction.cost_usd = answer.usage, answer.cost_usd
-    interaction.model_latency_ms = answer.latency_ms
-    return Reply(
-        text=answer.output,
-        model=interaction.model,
-        trace_id=interaction.trace_id,
-        stop=answer.stop,
-        fallback=interaction.fallback,
-        cost_usd=answer.cost_usd,
-    )
+def _is_text(turn: Mapping[str, Any]) -> bool:
+    return turn.get("role") in _ROLES and isinstance(turn.get("content"), str) and not turn.get("tool_calls")
 
 
-def _text(value: object) -> str | None:
-    return None if value is None else str(value).strip() or None
+def _copied(values: Mapping[str, Any]) -> dict[str, Any]:
+    """As JSON holds them, which is how a golden set does. The application may go on to change its own."""
+    try:
+        copy: dict[str, Any] = json.loads(json.dumps(dict(values), default=_plain)) if values else {}
+    except (ValueError, TypeError, RecursionError):
+        raise FlashEvalError("`fields`, `messages` and `tools` must hold what JSON can.") from None
+    return copy | {name: values[name] for name in copy.keys() & {"timestamp"} if isinstance(values[name], datetime)}
 
 
-def _conversation(prompt: str | Messages | None, messages: Messages | None) -> tuple[Message, ...]:
-    given = prompt or messages
-    if not given or (prompt and messages):
-        raise FlashEvalError("`call_llm` takes either a prompt or messages, and not an empty one.")
-    turns: Any = [{"role": "user", "content": given}] if isinstance(given, str) else given
-    if not (isinstance(turns, Sequence) and all(map(_is_message, turns))):
-        raise FlashEvalError(f"Each message needs a `role` ({', '.join(_ROLES)}) and text as its `content`.")
-    # Copied, since the application may go on to change its own.
-    return tuple(Message(role=t["role"], content=storable(t["content"])) for t in turns)
+def _plain(value: object) -> object:
+    return dict(value) if isinstance(value, Mapping) else str(value)
 
 
-def _is_message(turn: object) -> bool:
-    return isinstance(turn, Mapping) and turn.get("role") in _ROLES and isinstance(turn.get("content"), str)
+def _settings(given: Mapping[str, Any] | None) -> Settings:
+    try:
+        return Settings.model_validate(given) if given else NO_SETTINGS
+    except ValidationError as failure:
+        error = failure.errors()[0]
+        place, known = ".".join(["settings", *map(str, error["loc"][:1])]), ", ".join(Settings.model_fields)
+        raise FlashEvalError(f"`{place}`: {error['msg']}. The settings are {known}.") from None

@@ -47,12 +47,3 @@ class Router:
         if experiment.surface != surface:
             raise FlashEvalError(f"The experiment '{experiment_id}' is on '{experiment.surface}', not on '{surface}'.")
         return assign(experiment_id, user_id, experiment.arms) if experiment.active and user_id else None
-
-    def models_in_use(self) -> set[tuple[str, bool]]:
-        """Each model that a call can reach, and whether a fallback stands behind it there."""
-        used = set()
-        for name, surface in self._contract.surfaces.items():
-            arms = self._contract.experiments[self._active[name]].arms if name in self._active else {}
-            for key in filter(None, [surface.model, surface.fallback, *(arm for arm in arms if arms[arm])]):
-                used.add((key, surface.fallback not in (None, key)))
-        return used

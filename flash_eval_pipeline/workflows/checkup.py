@@ -22,6 +22,7 @@ from flash_eval_pipeline.parity.slices import slice_members
 from flash_eval_pipeline.parity.verdict import warnings
 from flash_eval_pipeline.reporting import formats
 from flash_eval_pipeline.survey.proposal import PROMPT_GAP
+from flash_eval_pipeline.workflows.approved import unapproved
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ def check_up(contract_file: Path | None, golden: Path | None, call: bool) -> Ite
     yield Remark("ok", "contract", f"{contract.file.name} is valid.")
     for name in contract.operations:
         yield from _caught(name, _operation(contract, name, golden))
+    yield from (Remark("warning", surface, doubt) for surface, doubt in unapproved(contract))
     with tempfile.TemporaryDirectory() as scratch:
         # An empty journal: a stored answer would hide a missing key.
         fresh = contract.model_copy(update={"output": scratch})

@@ -7,6 +7,11 @@ from datetime import date
 import pytest
 
 from flash_eval_pipeline import CallFailed, FlashEvalError, Gateway
+from flash_eval_pipeline.core import clock
+from flash_eval_pipeline.core.calls import split_stored_text
+from flash_eval_pipeline.llm.translation import write_body
+from flash_eval_pipeline.parity.lock_file import Lock
+from flash_eval_pipeline.parity.setup import DrawOptions, prepare
 from flash_eval_pipeline_tests.support.model_server import KEY, ModelServer, Scripted
 from flash_eval_pipeline_tests.support.needs import REPOSITORY
 from flash_eval_pipeline_tests.support.traffic import live_project, logged, stored_text, trial, with_gateway
@@ -272,3 +277,46 @@ def test_the_example_application_runs(tmp_path):
     lines = [line for path in (tmp_path / "traffic/calls").iterdir() for line in path.read_text().splitlines()]
     assert len(lines) == 1000
     assert 60 < sum('"arm":"flash-lite"' in line for line in lines) < 140
+
+
+WEATHER = [{"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}]
+
+
+@pytest.mark.parametrize("provider", ["anthropic", "google", "openai"])
+def test_tools_images_and_settings_reach_each_provider(tmp_path, server, provider):
+    server.reply = lambda request: Scripted("Looking.", tool_calls=(("weather", {"city": "Oslo"}),))
+    project = live_project(tmp_path, models={"old": server.entry(provider, max_tokens=900, temperature=0.25)})
+    turns = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}]}]
+    reply = call(project, turns, tools=WEATHER, settings={"max_tokens": 77})
+    (asked,) = reply.tool_calls
+    assert (reply.text, asked["function"]) == ("Looking.", {"name": "weather", "arguments": '{"city": "Oslo"}'})
+    turns += [{"role": "assistant", "content": reply.text, "tool_calls": reply.tool_calls}]
+    call(project, [*turns, {"role": "tool", "tool_call_id": asked["id"], "content": "rain"}], tools=WEATHER)
+    first, second = (request.sent for request in server.requests)
+    assert all(part in first for part in (b"AAAA", b'"weather"', b":77", b":0.25"))
+    assert all(part in second for part in (b"Oslo", b'"rain"', b":900"))
+
+
+def test_logged_tool_calls_are_replayed_as_they_were_sent(tmp_path, server):
+    server.reply = lambda request: Scripted("", tool_calls=(("weather", {"city": request.prompt}),))
+    source = {"traffic": "ambient", "fields": {"request": "request", "response": "response"}}
+    operations = {"agent": {"scorer": "tool_calls", "baseline": "old", "challengers": ["new"], "source": source}}
+    surfaces = {"ambient": {"model": "old", "operation": "agent"}}
+    project = live_project(tmp_path, server, operations=operations, surfaces=surfaces)
+    call(project, "Oslo", tools=WEATHER, tool_choice="required")
+    setup = prepare(project.contract, Lock(), "agent", DrawOptions(clock.today()))
+    (replayed,) = (each.request for each in setup.calls if each.model == "old")
+    assert write_body(project.contract.model("old"), replayed, []) == server.requests[0].body
+    assert split_stored_text(setup.golden.samples[0].haiku_output)[1][0].arguments == '{"city": "Oslo"}'
+
+
+def test_an_answer_is_streamed_to_a_function_or_a_coroutine(tmp_path, server):
+    project, pieces, queue = live_project(tmp_path, server), [], asyncio.Queue()
+    assert call(project, "hi", on_text=pieces.append).text == "".join(pieces) == "old says hello"
+    call(project, "hi", on_text=queue.put)
+    assert (len(pieces), queue.qsize(), logged(project)[0].cost_usd) == (2, 2, pytest.approx(0.00015))
+
+
+def test_an_unknown_setting_is_refused(tmp_path, server):
+    with pytest.raises(FlashEvalError, match=r"settings\.max_token`.*max_tokens"):
+        call(live_project(tmp_path, server), "hi", settings={"max_token": 5})

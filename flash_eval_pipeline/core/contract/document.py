@@ -126,6 +126,11 @@ class Contract(AutomationKeys, LiveKeys, TrainingKeys):
             key: self.models[key].first for key in self._listed(name) if key in self.models and self.models[key].first
         }
 
+    def served_on(self, surface: str) -> list[str]:
+        """The keys that a live call can be assigned: the surface's own, and its active experiment's arms."""
+        arms = (each.arms for each in self.experiments.values() if each.active and each.surface == surface)
+        return list(dict.fromkeys([self.surfaces[surface].model, *(key for each in arms for key in each if each[key])]))
+
     def _listed(self, name: str) -> list[str]:
         own = self.operations[name].challengers
         return self.challengers if own is None else own
@@ -150,6 +155,8 @@ class Contract(AutomationKeys, LiveKeys, TrainingKeys):
         for name in self.operations:
             self._check_referee(name)
         self._check_experiments()
+        for name in self.surfaces:
+            self._check_serving(name)
         return self
 
     def _check_operation(self, name: str) -> None:
@@ -196,6 +203,7 @@ class Contract(AutomationKeys, LiveKeys, TrainingKeys):
         baselines = {self.baseline, *(operation.baseline for operation in self.operations.values())}
         single = dict.fromkeys(baselines, "a baseline")
         single |= {self.judge.model: "the judge"} if self.judge else {}
+        single |= {surface.fallback: "a fallback" for surface in self.surfaces.values()}
         for key, model in self.models.items():
             for cheap in model.first:
                 _require(cheap, self.models, f"models.{key}.first", "models")
@@ -223,6 +231,24 @@ class Contract(AutomationKeys, LiveKeys, TrainingKeys):
                     f"the experiments '{other}' and '{name}' are both active on '{experiment.surface}'. "
                     "Set `active: false` on one"
                 )
+
+    def _check_serving(self, name: str) -> None:
+        surface, where = self.surfaces[name], f"surfaces.{name}"
+        cascades = [key for key in self.served_on(name) if self.models[key].first]
+        if not surface.operation:
+            if cascades:
+                raise ValueError(f"{where} needs an `operation`, for which the cascade '{cascades[0]}' was certified")
+            return
+        _require(surface.operation, self.operations, f"{where}.operation", "operations")
+        operation, section = self.operation(surface.operation), f"operations.{surface.operation}"
+        if cascades or surface.slices or surface.shadow:
+            _require(str(operation.baseline), self.models, f"{where} calls the baseline", "models")
+        for key in cascades:
+            _require(key, self.cascades_of(surface.operation), where, f"{section}.challengers")
+        for key, slices in surface.slices.items():
+            _require(key, operation.challengers or [], f"{where}.slices", f"{section}.challengers")
+            for each in slices:
+                _require(each, operation.slices, f"{where}.slices.{key}", f"{section}.slices")
 
 
 def _require(name: str, known: Collection[str], where: str, section: str) -> None:

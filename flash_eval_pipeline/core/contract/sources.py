@@ -48,7 +48,7 @@ class Match(Record):
     lacks: list[str] = Field([], description="Phrases of which none may be there.")
 
 
-LogFormat = Literal["langfuse", "litellm", "helicone", "otlp"]
+LogFormat = Literal["langfuse", "litellm", "helicone", "otlp", "flash_eval"]
 
 PLACES = ("path", "mongo", "sql", "traffic", "langfuse")
 

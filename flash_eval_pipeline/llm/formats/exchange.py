@@ -25,6 +25,8 @@ def read_exchange(asked: Any, answered: Any, model: str | None = None) -> tuple[
     asked, answered = decoded(asked), decoded(answered)
     request = read_request(_with_echo(asked, answered), model=model)
     response = finished(_response(answered, request))
+    if not request.turns:  # It holds nothing but content that only its own provider reads, such as a document.
+        return request, response
     last = request.turns[-1]
     calls = tuple(part for part in last.parts if isinstance(part, ToolCall))
     if last.role == "assistant" and (last.text, calls) == (response.text, response.tool_calls):

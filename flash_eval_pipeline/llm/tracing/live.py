@@ -27,7 +27,7 @@ def generation_of(call: Interaction) -> Generation:
         start=call.time,
         latency_ms=call.latency_ms,
         model=call.served_model or call.model,
-        input=call.messages or None,
+        input=call.messages or call.request,
         output=call.output,
         usage=call.usage,
         cost_usd=call.cost_usd,
@@ -36,6 +36,7 @@ def generation_of(call: Interaction) -> Generation:
         experiment_id=call.experiment_id,
         metadata={
             "flash_eval_model": call.model,
+            "answered_by": call.answered_by,
             "arm": call.arm,
             "fallback": call.fallback,
             "topic": call.topic,

@@ -15,6 +15,7 @@ from flash_eval_pipeline.core.hashing import canonical_json, fingerprint
 from flash_eval_pipeline.llm.formats.bodies import without_keys
 from flash_eval_pipeline.parity.golden.hindsight import without_hindsight
 from flash_eval_pipeline.parity.golden.logged import logged_columns
+from flash_eval_pipeline.parity.golden.markup import without_html
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET, Sample
 from flash_eval_pipeline.parity.golden.tokens import token_counts, unmapped_cache_field
 from flash_eval_pipeline.scorers.scorer import Scorer
@@ -24,7 +25,6 @@ DUPLICATE = "exact duplicate"
 ANOTHER_MODEL = "answered by another model"
 
 _ROWS_SEARCHED = 1000  # for cache counts; after them, one row in a hundred
-_BLOCKS = "p, div, br, li, tr, td, th, h1, h2, h3, h4, h5, h6, blockquote, section, article, figcaption"
 _values = attrgetter(*GOLDEN_SET.schema.names)
 
 
@@ -152,22 +152,4 @@ class Pool:
         return self._plain(without_hindsight(value, name, names))
 
     def _plain(self, value: Any) -> Any:
-        return _without_html(value) if self._source.strip_html else value
-
-
-def _without_html(value: Any) -> Any:
-    from selectolax.lexbor import LexborHTMLParser
-
-    if isinstance(value, list):
-        return [_without_html(item) for item in value]
-    if isinstance(value, dict):
-        return {key: _without_html(item) for key, item in value.items()}
-    if not isinstance(value, str) or not ("<" in value or "&" in value):
-        return value
-    page = LexborHTMLParser(value)
-    page.strip_tags(["script", "style"])
-    for block in page.css(_BLOCKS):
-        block.insert_before("\n")
-        block.insert_after("\n")
-    lines = (" ".join(line.split()) for line in page.text().splitlines())
-    return "\n".join(filter(None, lines))
+        return without_html(value) if self._source.strip_html else value

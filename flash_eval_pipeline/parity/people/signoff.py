@@ -98,6 +98,11 @@ def approvals_of(contract: Contract, operation: str, run_date: date) -> list[App
     return [each for each in _approvals(contract).read() if (each.operation, each.run_date) == (operation, run_date)]
 
 
+def approved_dates(contract: Contract, operation: str) -> list[date]:
+    """The newest first. A record that has changed since it was signed is a draft again."""
+    return sorted({each.run_date for each in _approvals(contract).read() if each.operation == operation}, reverse=True)
+
+
 def _answer_hash(case: Case) -> str:
     return fingerprint([case.sample.haiku_output, case.output.output, case.score.tags])
 

@@ -10,8 +10,15 @@ from flash_eval_pipeline.storage.presets.helicone import HELICONE
 from flash_eval_pipeline.storage.presets.langfuse import LANGFUSE
 from flash_eval_pipeline.storage.presets.litellm import LITELLM
 from flash_eval_pipeline.storage.presets.otlp import OTLP
+from flash_eval_pipeline.storage.presets.own import OWN
 
-PRESETS: dict[LogFormat, Preset] = {"otlp": OTLP, "helicone": HELICONE, "litellm": LITELLM, "langfuse": LANGFUSE}
+PRESETS: dict[LogFormat, Preset] = {
+    "otlp": OTLP,
+    "helicone": HELICONE,
+    "litellm": LITELLM,
+    "langfuse": LANGFUSE,
+    "flash_eval": OWN,
+}
 
 
 def detect_format(row: Row) -> LogFormat | None:

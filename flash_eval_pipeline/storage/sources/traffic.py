@@ -12,6 +12,7 @@ from flash_eval_pipeline.storage.files import Row
 from flash_eval_pipeline.storage.files.columns import require_columns
 from flash_eval_pipeline.storage.interactions import read_interactions
 from flash_eval_pipeline.storage.presets.calls import usage_object
+from flash_eval_pipeline.storage.presets.own import assistant_message
 from flash_eval_pipeline.storage.sources.extraction import Extraction, SourceRequest
 from flash_eval_pipeline.storage.sources.file import filtered
 
@@ -64,7 +65,7 @@ def _rows(contract: Contract, surface: str | None) -> Iterator[Row]:
     for interaction in read_interactions(contract):
         surfaces.add(interaction.surface)
         if interaction.surface == surface:
-            has_text = has_text or bool(interaction.messages)
+            has_text = has_text or bool(interaction.messages or interaction.request)
             yield Row(_values(interaction), f"the logged call {interaction.trace_id}")
     if surface not in surfaces:
         known = ", ".join(sorted(surfaces)[:10])
@@ -75,28 +76,36 @@ def _rows(contract: Contract, surface: str | None) -> Iterator[Row]:
 
 
 def _values(each: Interaction) -> dict[str, Any]:
-    return prompt_fields(each.messages) | {
-        "input_id": each.trace_id,
-        "request": {"messages": list(each.messages)} if each.messages else None,
-        "response": {"role": "assistant", "content": each.output} if each.is_whole else None,
-        "usage": usage_object(each.usage),
-        "cost_usd": each.cost_usd,
-        "conversation": None,
-        "timestamp": each.time,
-        "haiku_output": each.output if each.is_whole else None,
-        "output": each.output,
-        "user_id": each.user_id,
-        "surface": each.surface,
-        "model": each.model,
-        "experiment_id": each.experiment_id,
-        "arm": each.arm,
-        "fallback": each.fallback,
-        "topic": each.topic,
-        "context": each.context,
-        "preferences": each.preferences,
-        "events": list(each.events),
-        "user_reply": each.user_reply,
-        "latency_ms": each.latency_ms if each.imported else each.model_latency_ms,
-        "input_tokens": each.usage and each.usage.prompt_tokens,
-        "output_tokens": each.usage and each.usage.output_tokens,
-    }
+    """Where an operation's template made the prompt, `input_text` is what it was given, and not the whole prompt."""
+    is_whole = (each.messages or each.request) and each.stop in (None, "complete")
+    answer = each.output if is_whole and each.output else None
+    return (
+        prompt_fields(each.messages)
+        | (each.fields or {})
+        | {
+            "input_id": each.trace_id,
+            "request": each.request or ({"messages": list(each.messages)} if each.messages else None),
+            "response": answer and assistant_message(answer),
+            "usage": usage_object(each.usage),
+            "cost_usd": each.cost_usd,
+            "conversation": None,
+            "timestamp": each.time,
+            "haiku_output": answer,
+            "output": each.output,
+            "user_id": each.user_id,
+            "surface": each.surface,
+            "model": each.model,
+            "answered_by": each.answered_by or each.model,
+            "experiment_id": each.experiment_id,
+            "arm": each.arm,
+            "fallback": each.fallback,
+            "topic": each.topic,
+            "context": each.context,
+            "preferences": each.preferences,
+            "events": list(each.events),
+            "user_reply": each.user_reply,
+            "latency_ms": each.latency_ms if each.imported else each.model_latency_ms,
+            "input_tokens": each.usage and each.usage.prompt_tokens,
+            "output_tokens": each.usage and each.usage.output_tokens,
+        }
+    )

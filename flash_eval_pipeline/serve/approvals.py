@@ -1,0 +1,23 @@
+"""The warning, at the start, about whatever is served without an approved record.
+
+Reading records loads libraries that serving has no use for, so the proxy runs this module as a process of its own.
+"""
+
+import sys
+
+from flash_eval_pipeline.core.contract import Contract, load_contract
+from flash_eval_pipeline.serve.recorder import logger
+
+
+def warn_of_unapproved(contract: Contract) -> None:
+    from flash_eval_pipeline.workflows.approved import unapproved
+
+    try:
+        for surface, doubt in unapproved(contract):
+            logger.warning("Surface '%s': %s", surface, doubt)
+    except Exception as error:  # Serving does not depend on the records.
+        logger.warning("Flash Eval cannot tell whether what it serves is approved: %s", error)
+
+
+if __name__ == "__main__":
+    warn_of_unapproved(load_contract(*sys.argv[1:]))

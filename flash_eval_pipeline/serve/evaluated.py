@@ -1,0 +1,110 @@
+"""A surface that names an operation: each model is sent what it was evaluated with, on the calls it was cleared for."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from flash_eval_pipeline.core import clock
+from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.filters import Getter, compile_filter, filter_fields
+from flash_eval_pipeline.core.requests import Request
+from flash_eval_pipeline.llm.formats.transcript import input_text
+from flash_eval_pipeline.parity.golden.markup import without_html
+from flash_eval_pipeline.parity.prompts import build_request
+from flash_eval_pipeline.parity.rules import model_rules
+from flash_eval_pipeline.parity.slices import known_before_the_call
+from flash_eval_pipeline.serve.questions import NO_SETTINGS, Question
+from flash_eval_pipeline.serve.recorder import logger, warn
+
+if TYPE_CHECKING:
+    from flash_eval_pipeline.scorers.cascade.policy import Cascade
+
+_TEXT_ALONE = re.compile(r"{{-?\s*input_text\s*-?}}\n?")
+
+_Slice = tuple[set[str], Callable[[Getter], bool]]  # the fields that its filter reads, and its test
+
+
+class Evaluated:
+    def __init__(self, contract: Contract, name: str) -> None:
+        surface = contract.surfaces[name]
+        self._surface, self._name = name, str(surface.operation)
+        self._operation = operation = contract.operation(self._name)
+        self.baseline = str(operation.baseline)
+        assigned = contract.served_on(name)
+        self.cascades = {key: _cascade(contract, self._name, key) for key in assigned if contract.models[key].first}
+        cheap = [key for cascade in self.cascades.values() if cascade for key in cascade.models]
+        self._rules = {
+            key: model_rules(contract, key, self._name)
+            for key in (*assigned, *cheap, self.baseline, surface.fallback)
+            if key and key in contract.models and key not in self.cascades
+        }
+        self._slices: dict[str, list[_Slice]] = {
+            key: [(filter_fields(operation.slices[each]), compile_filter(operation.slices[each])) for each in names]
+            for key, names in surface.slices.items()
+        }
+        # What production sends the baseline, and so what an application that builds its own requests sends.
+        baseline = contract.model(self.baseline) if self.baseline in contract.models else None
+        prompt = (baseline and baseline.prompts.get(self._name)) or operation.prompt
+        self._prompt = contract.read_text(prompt) if prompt else None
+        self._system = contract.system_prompt(operation.system or operation.settings.system) or (
+            baseline and baseline.system
+        )
+
+    @property
+    def has_template(self) -> bool:
+        return self._prompt is not None
+
+    def with_fields(self, question: Question, trace_id: str) -> Question:
+        """With the fields that a sample has, read as a source's are."""
+        given = dict(question.fields)
+        fields: dict[str, Any] = {"operation": self._name, "input_id": trace_id, "timestamp": clock.now()}
+        if not question.request:
+            fields["articles"] = []
+        elif self._prompt is None or _TEXT_ALONE.fullmatch(self._prompt):
+            fields["input_text"] = input_text(question.request)
+        return replace(question, fields=fields | (without_html(given) if self._operation.source.strip_html else given))
+
+    def request_for(self, key: str, question: Question) -> Request:
+        rules, asked = self._rules[key], question.request
+        if asked and self.has_template:  # The application has filled in the prompts itself.
+            return replace(asked, settings=rules.settings.model_copy(update={"system": None}))
+        try:
+            request = build_request(rules, question.fields, asked if rules.replays else None)
+        except Exception as error:  # A template is the user's program, and can fail in any way.
+            raise FlashEvalError(
+                f"The prompt of {self._name} for '{key}' fails: {error}. Give it the fields that it names."
+            ) from None
+        if asked and rules.replays and asked.settings is not NO_SETTINGS:
+            return replace(request, settings=asked.settings.overlaid(request.settings))
+        return request
+
+    def may_answer(self, key: str, question: Question) -> bool:
+        """A call that lacks a slice's field is outside that slice, since a filter such as `$ne` would take it in."""
+        if key not in self._slices:
+            return True
+        row = known_before_the_call(dict(question.fields))
+        for needed, holds in self._slices[key]:
+            if missing := [name for name in needed if not row.has(name)]:
+                warn("Calls on '%s' lack the field '%s', so they are outside its slices.", self._surface, min(missing))
+            elif holds(row.structured):
+                return True
+        return False
+
+    def with_prompts_of_their_own(self) -> Iterator[str]:
+        """The models for which an application's own request is not the one that was evaluated."""
+        for key, rules in self._rules.items():
+            own_system = self.has_template and rules.settings.system != self._system
+            if rules.is_called and (rules.prompt != self._prompt or own_system):
+                yield key
+
+
+def _cascade(contract: Contract, operation: str, key: str) -> "Cascade | None":
+    from flash_eval_pipeline.parity.cascades.store import load_cascade
+
+    try:
+        return load_cascade(contract, operation, key)
+    except FlashEvalError as error:
+        logger.warning("The baseline answers in place of '%s'. %s", key, error)
+        return None

@@ -1,0 +1,1 @@
+"""`flash-eval serve`: the gateway behind the HTTP APIs of OpenAI and Anthropic."""
