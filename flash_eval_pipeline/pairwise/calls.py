@@ -11,6 +11,7 @@ from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.contract.models import Settings
 from flash_eval_pipeline.core.errors import Unreadable
 from flash_eval_pipeline.core.prices import PricePeriod
+from flash_eval_pipeline.core.replies import reply_columns
 from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.llm.engine import ModelPlan, Scope, answer_calls, check_ready, plan_calls
 from flash_eval_pipeline.llm.estimates import likely_usage
@@ -167,15 +168,7 @@ class Caller:
         return {
             "input_id": input_id,
             "model": model,
-            "output": answer and answer.output,
-            "error": reply.reason if isinstance(reply, NoAnswer) else None,
-            "stop": answer and answer.stop,
-            "served_model": answer and answer.served_model,
-            "input_tokens": usage and usage.input_tokens,
-            "output_tokens": usage and usage.output_tokens,
-            "cache_read_tokens": usage and usage.cache_read_tokens,
-            "cache_write_tokens": usage and usage.cache_write_tokens,
+            **reply_columns(reply),
             "cost_usd": float(prices.cost_usd([usage])) if usage and prices else None,
-            "latency_ms": answer and answer.latency_ms,
             "answered_at": answer and clock.now(),
         }

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from flash_eval_pipeline.core.calls import Call, Response
 from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.replies import ModelReply
 from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.llm.providers.recorded import write_recorded
 from flash_eval_pipeline.pairwise.calls import judge_call_id, judge_step
 from flash_eval_pipeline.pairwise.controls import control_pairs
 from flash_eval_pipeline.pairwise.stages import ExperimentStages
-from flash_eval_pipeline.pairwise.tables import ModelReply
 
 
 def export_recordings(stages: ExperimentStages, folder: Path) -> list[Path]:

@@ -23,14 +23,14 @@ from flash_eval_pipeline.pairwise.tables import (
     PAIR_OUTCOMES,
     ArmAnswer,
     ExperimentPartition,
+    ExperimentReply,
     JudgeCall,
-    ModelReply,
 )
 from flash_eval_pipeline.storage.atomic import exclusive
 from flash_eval_pipeline.storage.tables import Stored, Table, read_header
 
 Row = TypeVar("Row")
-Replied = TypeVar("Replied", bound=ModelReply)
+Replied = TypeVar("Replied", bound=ExperimentReply)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from statistics import fmean
 
+from flash_eval_pipeline.core.replies import ModelReply
 from flash_eval_pipeline.core.stats import percentile
 from flash_eval_pipeline.pairwise.controls import control_score
 from flash_eval_pipeline.pairwise.design import Design
@@ -14,7 +15,7 @@ from flash_eval_pipeline.pairwise.outcomes import Settled, last_attempts
 from flash_eval_pipeline.pairwise.stats.ranking import bradley_terry
 from flash_eval_pipeline.pairwise.stats.votes import Agreement, agreement
 from flash_eval_pipeline.pairwise.stats.win_rates import MIN_RATED, Rate
-from flash_eval_pipeline.pairwise.tables import ArmAnswer, JudgeCall, ModelReply
+from flash_eval_pipeline.pairwise.tables import ArmAnswer, JudgeCall
 from flash_eval_pipeline.scorers.judge import Controls, Preference
 
 _LEAST_KAPPA = 0.2

@@ -6,7 +6,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from flash_eval_pipeline.core.calls import Message, Stop, Usage
+from flash_eval_pipeline.core.calls import Message, Stop
+from flash_eval_pipeline.core.replies import ModelReply
 from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.llm.formats.stored import load_request
 from flash_eval_pipeline.scorers.judge import Preference
@@ -42,7 +43,7 @@ class Input:
 
 
 @dataclass(frozen=True, slots=True)
-class ModelReply:
+class ExperimentReply(ModelReply):
     """The columns that the contestants' calls and the judge's share."""
 
     input_id: Annotated[str, "The input."]
@@ -59,18 +60,13 @@ class ModelReply:
     latency_ms: Annotated[float | None, "Of the answering attempt alone."]
     answered_at: Annotated[datetime | None, "When the answer was first stored in this table."]
 
-    @property
-    def usage(self) -> Usage | None:
-        if self.input_tokens is None or self.output_tokens is None:
-            return None
-        return Usage(self.input_tokens, self.output_tokens, self.cache_read_tokens or 0, self.cache_write_tokens or 0)
-
 
 @dataclass(frozen=True, slots=True)
-class ArmAnswer(ModelReply):
+class ArmAnswer(ExperimentReply):
     """One model's answer to one input, or the reason why none came."""
 
     trace_id: Annotated[str, "The answer's trace."]
+    service_tier: Annotated[str | None, "What the call was billed as, such as priority; null for standard."] = None
 
     @property
     def text(self) -> str | None:
@@ -88,7 +84,7 @@ class ArmAnswer(ModelReply):
 
 
 @dataclass(frozen=True, slots=True)
-class JudgeCall(ModelReply):
+class JudgeCall(ExperimentReply):
     """One call to the judge: one pair in one order, with the raw reply."""
 
     comparison_id: Annotated[str, "The pair: `id` in eval_comparisons."]
@@ -98,6 +94,7 @@ class JudgeCall(ModelReply):
     preferred: Annotated[Preference | None, "a (model_a), b or tie, whichever was shown first."]
     rationale: Annotated[str | None, "The judge's reasons. Its A is the answer that was shown first."]
     is_control: Annotated[bool, "A test of the judge, and no pair of eval_comparisons: a is the right answer."] = False
+    service_tier: Annotated[str | None, "What the call was billed as, such as priority; null for standard."] = None
 
 
 @dataclass(frozen=True, slots=True)

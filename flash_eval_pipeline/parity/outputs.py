@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from fractions import Fraction
 
-from flash_eval_pipeline.core.calls import Call, CallResult, NoAnswer, Response, Usage
+from flash_eval_pipeline.core.calls import Call, CallResult, Response, Usage
 from flash_eval_pipeline.core.errors import Unreadable
 from flash_eval_pipeline.core.prices import PriceSchedule
+from flash_eval_pipeline.core.replies import reply_columns
 from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.parity.golden.profile import stored_reading
 from flash_eval_pipeline.parity.golden.samples import Sample
@@ -58,38 +59,12 @@ def call_cost(usage: Usage | None, price: PriceSchedule | None) -> float | None:
 
 
 def _output(call: Call, reply: CallResult, price: PriceSchedule | None, paid_on: date | None) -> Output:
-    if isinstance(reply, NoAnswer):
-        return Output(
-            call.input_id,
-            call.model,
-            call.repeat,
-            error=reply.reason,
-            timeouts=reply.timeouts,
-            timeout_ms=reply.timeout_ms,
-        )
-    usage = reply.usage
-    return Output(
-        call.input_id,
-        call.model,
-        call.repeat,
-        output=reply.output,
-        stop=reply.stop,
-        stop_reason=reply.stop_reason,
-        served_model=reply.served_model,
-        input_tokens=usage.input_tokens if usage else None,
-        output_tokens=usage.output_tokens if usage else None,
-        cache_read_tokens=usage.cache_read_tokens if usage else None,
-        cache_write_tokens=usage.cache_write_tokens if usage else None,
-        service_tier=usage.service_tier if usage else None,
-        cost_usd=call_cost(usage, price),
-        latency_ms=reply.latency_ms,
-        lag_ms=reply.lag_ms,
-        attempts=reply.attempts,
-        paid_on=paid_on,
-        replayed=reply.replayed,
-        timeouts=reply.timeouts,
-        timeout_ms=reply.timeout_ms,
-    )
+    row = Output(call.input_id, call.model, call.repeat, **reply_columns(reply))
+    row.timeouts, row.timeout_ms = reply.timeouts, reply.timeout_ms
+    if isinstance(reply, Response):
+        row.stop_reason, row.lag_ms, row.attempts = reply.stop_reason, reply.lag_ms, reply.attempts
+        row.cost_usd, row.paid_on, row.replayed = call_cost(reply.usage, price), paid_on, reply.replayed
+    return row
 
 
 def score_rows(samples: Sequence[Sample], outputs: Sequence[Output], rules: ScoringRules) -> list[Score]:

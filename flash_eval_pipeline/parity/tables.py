@@ -5,8 +5,9 @@ from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from flash_eval_pipeline.core.calls import Stop, Usage
+from flash_eval_pipeline.core.calls import Stop
 from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.replies import ModelReply
 from flash_eval_pipeline.parity.golden.samples import GOLDEN_SET
 from flash_eval_pipeline.scorers.comparison import Difference
 from flash_eval_pipeline.storage.tables import Header, Published, Stored, Table, read_header
@@ -18,7 +19,7 @@ Decision = Literal["SWAP", "STAY", "CONDITIONAL"]
 
 # Not frozen, which would make building a large table's rows several times slower.
 @dataclass(slots=True)
-class Output:
+class Output(ModelReply):
     """One model's raw answer to one golden sample, or the reason why none came."""
 
     input_id: Annotated[str, "The golden sample."]
@@ -42,13 +43,6 @@ class Output:
     timeouts: Annotated[int, "Attempts that timed out."] = 0
     timeout_ms: Annotated[float | None, "The time that each of those was given."] = None
     service_tier: Annotated[str | None, "What the call was billed as, such as priority; null for standard."] = None
-
-    @property
-    def usage(self) -> Usage | None:
-        if self.input_tokens is None or self.output_tokens is None:
-            return None
-        cached = self.cache_read_tokens or 0, self.cache_write_tokens or 0
-        return Usage(self.input_tokens, self.output_tokens, *cached, self.service_tier)
 
 
 @dataclass(slots=True)

@@ -5,14 +5,13 @@ from datetime import timedelta
 from typing import Any
 
 from flash_eval_pipeline.core import clock
-from flash_eval_pipeline.core.calls import Usage
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.hashing import trace_id
+from flash_eval_pipeline.core.replies import ModelReply
 from flash_eval_pipeline.llm.tracing import live
 from flash_eval_pipeline.llm.tracing.items import Generation, Item, TraceScore
 from flash_eval_pipeline.pairwise import tables as pairwise
 from flash_eval_pipeline.parity.results import Results
-from flash_eval_pipeline.parity.tables import Output
 from flash_eval_pipeline.storage.interactions import read_interactions
 from flash_eval_pipeline.storage.langfuse import OFFLINE_ENVIRONMENT
 
@@ -49,7 +48,7 @@ def of_experiment(contract: Contract, experiment: str) -> Iterator[Item]:
     comparisons = stored.read(pairwise.EVAL_COMPARISONS).rows
     inputs = {row.input_id: row for row in stored.read(pairwise.EXPERIMENT_INPUTS).rows}
 
-    def generation(row: pairwise.ModelReply, **own: Any) -> Generation:
+    def generation(row: pairwise.ExperimentReply, **own: Any) -> Generation:
         paid = row.model in contract.models and contract.models[row.model].provider != "recorded"
         start = row.answered_at or clock.now()
         return Generation(**_call(contract, row, paid=paid), start=start, experiment_id=experiment, **own)
@@ -83,18 +82,15 @@ def of_traffic(contract: Contract, repeated_ids: Iterable[str]) -> Iterator[Item
                 yield TraceScore(trace_id=each.trace_id, name="repeated", value=1, environment=live.ENVIRONMENT)
 
 
-def _call(contract: Contract, row: Output | pairwise.ModelReply, *, paid: bool) -> dict[str, Any]:
+def _call(contract: Contract, row: ModelReply, *, paid: bool) -> dict[str, Any]:
     """A recorded answer was not paid for here, so it goes without usage, from which Langfuse would infer a cost."""
-    usage = None
-    if paid and row.input_tokens is not None and row.output_tokens is not None:
-        usage = Usage(row.input_tokens, row.output_tokens, row.cache_read_tokens or 0, row.cache_write_tokens or 0)
     named = contract.models[row.model].model if row.model in contract.models else None
     return {
         "environment": OFFLINE_ENVIRONMENT,
         "model": (row.served_model or named or row.model) if paid else f"recorded:{row.model}",
         "latency_ms": row.latency_ms,
         "output": row.output,
-        "usage": usage,
+        "usage": row.usage if paid else None,
         "cost_usd": row.cost_usd if paid else None,
         "metadata": {"flash_eval_model": row.model, "input_id": row.input_id, "stop": row.stop},
     }

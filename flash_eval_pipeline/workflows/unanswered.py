@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from flash_eval_pipeline.core.errors import FlashEvalError
-from flash_eval_pipeline.pairwise.tables import ModelReply
-from flash_eval_pipeline.parity.tables import Output
+from flash_eval_pipeline.core.replies import ModelReply
 
 _TOLERATED_SHARE = 0.05
 
@@ -14,7 +13,7 @@ class CallsUnanswered(FlashEvalError):
     """It fails the Dagster run, so that someone is alerted. A command goes on to show the results."""
 
 
-def require_answers(calls: Sequence[Output | ModelReply], *, is_needed: bool) -> None:
+def require_answers(calls: Sequence[ModelReply], *, is_needed: bool) -> None:
     """A few calls may go unanswered, unless a result waits for them. More mean an outage, a bad key or no budget."""
     asked, missed = Counter(call.model for call in calls), [call for call in calls if call.output is None]
     faults = [

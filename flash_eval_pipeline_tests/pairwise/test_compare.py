@@ -9,6 +9,7 @@ import pytest
 
 from flash_eval_pipeline.cli.experiment_runs import run_experiment
 from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.pairwise.recordings import export_recordings
 from flash_eval_pipeline.pairwise.tables import (
     EVAL_COMPARISONS,
     JUDGE_CALLS,
@@ -20,9 +21,11 @@ from flash_eval_pipeline_tests.support.experiments import (
     CHEAP_WINS,
     COMPARE,
     DEAR_WINS,
+    TIE,
     recorded_project,
     served_project,
     shown,
+    staged,
     verdict,
 )
 from flash_eval_pipeline_tests.support.model_server import ModelServer, Scripted
@@ -306,3 +309,10 @@ def test_what_models_write_stays_text(tmp_path):
     assert stored(project, EVAL_COMPARISONS).rows[0].output_a == hostile
     page = Path(result["report_html"]).read_text()
     assert "<script>alert" not in page and page.count("&lt;script&gt;alert(1)&lt;/script&gt; {{ 7 * 7 }}") == 2
+
+
+def test_an_export_keeps_the_tier_that_an_answer_was_billed_at(tmp_path):
+    project = recorded_project(tmp_path, [TIE])
+    project.write_rows("cheap.jsonl", [json.loads(project.read("cheap.jsonl")) | {"service_tier": "flex"}])
+    export_recordings(staged(project), tmp_path / "out")
+    assert json.loads(project.read("out/cheap.jsonl"))["service_tier"] == "flex"

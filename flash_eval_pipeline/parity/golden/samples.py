@@ -7,9 +7,9 @@ from datetime import datetime
 from fractions import Fraction
 from typing import Annotated, Any
 
-from flash_eval_pipeline.core.calls import Usage
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.record import Record, added
+from flash_eval_pipeline.core.replies import TokenColumns
 from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.llm.formats.stored import load_request
 from flash_eval_pipeline.storage.sources import SourceQuery
@@ -22,7 +22,7 @@ _FIRST_UNCOVERED = ("no id", "no text", "no stored answer", "unreadable")
 
 
 @dataclass(slots=True)
-class Sample:
+class Sample(TokenColumns):
     """One frozen production input, with the answer that production stored for it."""
 
     input_id: Annotated[str, "The production trace id."]
@@ -46,13 +46,6 @@ class Sample:
     @property
     def logged_request(self) -> Request | None:
         return load_request(self.request) if self.request else None
-
-    @property
-    def usage(self) -> Usage | None:
-        if self.input_tokens is None or self.output_tokens is None:
-            return None
-        cached = self.cache_read_tokens or 0, self.cache_write_tokens or 0
-        return Usage(self.input_tokens, self.output_tokens, *cached, self.service_tier)
 
     def fields(self) -> dict[str, Any]:
         """What a prompt or a slice can name."""
