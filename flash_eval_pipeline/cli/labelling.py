@@ -4,8 +4,8 @@ from functools import partial
 from pathlib import Path
 
 from flash_eval_pipeline.cli.parity_runs import refresh_records
+from flash_eval_pipeline.cli.review_page import open_page
 from flash_eval_pipeline.cli.shell import print_json, tell
-from flash_eval_pipeline.cli.sitting import open_page
 from flash_eval_pipeline.cli.terminal import nearby, print_table
 from flash_eval_pipeline.parity.people.sheets import export_sheet, import_sheet
 from flash_eval_pipeline.parity.people.validation import STANDINGS
@@ -13,7 +13,7 @@ from flash_eval_pipeline.parity.tables import Partition
 from flash_eval_pipeline.reporting import formats
 from flash_eval_pipeline.review.desk import Desk
 from flash_eval_pipeline.review.labelling import labelling_app
-from flash_eval_pipeline.review.sitting import Sitting
+from flash_eval_pipeline.review.session import ReviewSession
 
 
 def export_labels(desk: Desk, file: Path) -> None:
@@ -31,8 +31,8 @@ def import_labels(desk: Desk, file: Path, reviewer: str) -> None:
 
 
 def label_on_page(desk: Desk, by: str | None, port: int, open_browser: bool) -> None:
-    sitting = Sitting(by)
-    open_page(labelling_app(desk, sitting), sitting, port, open_browser, partial(_refresh, desk))
+    session = ReviewSession(by)
+    open_page(labelling_app(desk, session), session, port, open_browser, partial(_refresh, desk))
 
 
 def show_validations(desk: Desk, as_json: bool) -> None:

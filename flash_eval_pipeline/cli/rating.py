@@ -6,14 +6,14 @@ The results name the models and give the judge's verdicts, so whoever has pairs 
 from pathlib import Path
 
 from flash_eval_pipeline.cli.experiment_runs import refresh_experiment, show_summary
+from flash_eval_pipeline.cli.review_page import open_page
 from flash_eval_pipeline.cli.shell import tell
-from flash_eval_pipeline.cli.sitting import open_page
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.pairwise.stages import ExperimentStages
 from flash_eval_pipeline.reporting.formats import count
 from flash_eval_pipeline.review.rating import rating_app
-from flash_eval_pipeline.review.sitting import Sitting
+from flash_eval_pipeline.review.session import ReviewSession
 
 
 def export_pairs(contract: Contract, experiment: str, file: Path, sample_size: int | None) -> None:
@@ -41,12 +41,12 @@ def import_ratings(contract: Contract, experiment: str, file: Path, rater: str, 
 def rate_on_page(
     contract: Contract, experiment: str, by: str | None, sample_size: int | None, port: int, open_browser: bool
 ) -> None:
-    stages, sitting = ExperimentStages(contract, experiment), Sitting(by)
+    stages, session = ExperimentStages(contract, experiment), ReviewSession(by)
     ratings = stages.ratings()
-    sitting.outdate(experiment, is_urgent=False)  # an earlier sitting may have been killed before it could refresh
-    app = rating_app(ratings, sitting, sample_size)
-    open_page(app, sitting, port, open_browser, lambda _: refresh_experiment(contract, experiment))
-    progress = {rater: ratings.progress(rater, sample_size) for rater in sitting.reviewers}
+    session.outdate(experiment, is_urgent=False)  # an earlier session may have been killed before it could refresh
+    app = rating_app(ratings, session, sample_size)
+    open_page(app, session, port, open_browser, lambda _: refresh_experiment(contract, experiment))
+    progress = {rater: ratings.progress(rater, sample_size) for rater in session.reviewers}
     for rater, (done, total) in progress.items():
         tell(f"{rater}: {done:,} of {total:,} saved.")
     if progress and all(done == total for done, total in progress.values()):

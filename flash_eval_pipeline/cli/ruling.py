@@ -30,14 +30,14 @@ def import_sheet(contract: Contract, dockets: Sequence[Docket], file: Path, by: 
 
 
 def rule_on_page(contract: Contract, dockets: Sequence[Docket], by: str | None, port: int, open_browser: bool) -> None:
-    from flash_eval_pipeline.cli.sitting import open_page
+    from flash_eval_pipeline.cli.review_page import open_page
     from flash_eval_pipeline.review.ruling import ruling_app
-    from flash_eval_pipeline.review.sitting import Sitting
+    from flash_eval_pipeline.review.session import ReviewSession
 
-    sitting = Sitting(by)
-    for docket in dockets:  # An earlier sitting may have been killed before it could refresh.
-        sitting.outdate(docket.operation, is_urgent=False)
-    open_page(ruling_app(dockets, sitting), sitting, port, open_browser, lambda due: _refresh(contract, dockets, due))
+    session = ReviewSession(by)
+    for docket in dockets:  # An earlier session may have been killed before it could refresh.
+        session.outdate(docket.operation, is_urgent=False)
+    open_page(ruling_app(dockets, session), session, port, open_browser, lambda due: _refresh(contract, dockets, due))
 
 
 def show_progress(dockets: Sequence[Docket], as_json: bool, with_results: bool) -> None:

@@ -12,7 +12,7 @@ from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.requests import Message
 from flash_eval_pipeline.pairwise.ratings import CHOICES
 from flash_eval_pipeline.review.server import page, read_form
-from flash_eval_pipeline.review.sitting import Sitting
+from flash_eval_pipeline.review.session import ReviewSession
 from flash_eval_pipeline.scorers.judge import Preference
 
 
@@ -31,7 +31,7 @@ class BlindChoice:
 
 
 def choosing_app(
-    sitting: Sitting,
+    session: ReviewSession,
     pairs: Sequence[BlindChoice],
     chosen_by: Callable[[str], Mapping[str, Preference]],
     choose: Callable[[str, Preference, str], None],
@@ -44,7 +44,7 @@ def choosing_app(
     keys = [pair.key for pair in pairs]
 
     async def show(request: Request) -> Response:
-        reviewer = sitting.reviewer(request)
+        reviewer = session.reviewer(request)
         chosen, asked = chosen_by(reviewer), request.query_params.get("pair")
         waiting = next((place for place, key in enumerate(keys) if key not in chosen), len(keys))
         place = keys.index(asked) if asked in keys[:waiting] else waiting
@@ -62,7 +62,7 @@ def choosing_app(
         key, side = str(form.get("pair")), CHOICES.get(str(form.get("choice")))
         if key not in keys or side is None:
             raise FlashEvalError("That pair is not part of this review, so nothing was saved. Reload the first page.")
-        choose(key, side, sitting.reviewer(request))
+        choose(key, side, session.reviewer(request))
         return RedirectResponse("/", 303)
 
-    return sitting.app([Route("/", show), Route("/ratings", save, methods=["POST"])], earlier)
+    return session.app([Route("/", show), Route("/ratings", save, methods=["POST"])], earlier)

@@ -21,16 +21,16 @@ from flash_eval_pipeline.parity.results import Case
 from flash_eval_pipeline.parity.shown import shown_answer, shown_turns
 from flash_eval_pipeline.review.desk import Desk, Task
 from flash_eval_pipeline.review.server import page, read_form
-from flash_eval_pipeline.review.sitting import Sitting
+from flash_eval_pipeline.review.session import ReviewSession
 from flash_eval_pipeline.scorers.lists import NONE
 
 _PER_PAGE = 10
 _GONE = "That sample is not part of this review, so nothing was saved. Open the first page again."
 
 
-def labelling_app(desk: Desk, sitting: Sitting) -> Starlette:
-    pages = _Pages(desk, sitting)
-    return sitting.app(
+def labelling_app(desk: Desk, session: ReviewSession) -> Starlette:
+    pages = _Pages(desk, session)
+    return session.app(
         [
             Route("/", pages.overview),
             Route("/labels/{operation}", pages.resume),
@@ -46,7 +46,7 @@ def labelling_app(desk: Desk, sitting: Sitting) -> Starlette:
 @dataclass(frozen=True)
 class _Pages:
     desk: Desk
-    sitting: Sitting
+    session: ReviewSession
 
     async def overview(self, request: Request) -> Response:
         return self._page(request, "overview.html.j2", None)
@@ -69,16 +69,16 @@ class _Pages:
             raise FlashEvalError(_GONE)
         try:
             answer = answer_of(typed, labels.rules)
-            labels.add_labels({labels.samples[number - 1].input_id: answer}, self.sitting.reviewer(request))
+            labels.add_labels({labels.samples[number - 1].input_id: answer}, self.session.reviewer(request))
         except FlashEvalError as error:
             return self._blind(request, task, number, typed, str(error))
-        self.sitting.outdate(task.name, is_urgent=labels.is_finished())
+        self.session.outdate(task.name, is_urgent=labels.is_finished())
         return _to_next(task, number)
 
     async def save_note(self, request: Request) -> Response:
         task, form = self._task(request), await read_form(request)
-        if task.labels.add_note(str(form.get("note", "")), self.sitting.reviewer(request)):
-            self.sitting.outdate(task.name)
+        if task.labels.add_note(str(form.get("note", "")), self.session.reviewer(request)):
+            self.session.outdate(task.name)
         return RedirectResponse(f"/labels/{task.name}#note", 303)
 
     async def tags(self, request: Request) -> Response:
@@ -109,8 +109,8 @@ class _Pages:
         if not (case and task.results) or task.labels.gives_away(case.sample):
             raise FlashEvalError(_GONE)
         tags = [*map(str, form.getlist("tag"))]
-        correct_tags(self.desk.contract, task.results, case, tags, self.sitting.reviewer(request))
-        self.sitting.outdate(task.name, is_urgent=False)
+        correct_tags(self.desk.contract, task.results, case, tags, self.session.reviewer(request))
+        self.session.outdate(task.name, is_urgent=False)
         return RedirectResponse(f"/tags/{task.name}?{request.url.query}#{case.score.model}-{_token(case.sample)}", 303)
 
     def _blind(
@@ -154,7 +154,7 @@ class _Pages:
         return page(
             template,
             status,
-            reviewer=self.sitting.reviewer(request),
+            reviewer=self.session.reviewer(request),
             contract=self.desk.contract,
             tasks=tasks,
             task=task,

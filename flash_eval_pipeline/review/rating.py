@@ -4,11 +4,11 @@ from starlette.applications import Starlette
 
 from flash_eval_pipeline.pairwise.ratings import Ratings
 from flash_eval_pipeline.review.choosing import BlindChoice, choosing_app
-from flash_eval_pipeline.review.sitting import Sitting
+from flash_eval_pipeline.review.session import ReviewSession
 from flash_eval_pipeline.scorers.judge import Preference
 
 
-def rating_app(ratings: Ratings, sitting: Sitting, sample_size: int | None) -> Starlette:
+def rating_app(ratings: Ratings, session: ReviewSession, sample_size: int | None) -> Starlette:
     pairs = [
         BlindChoice(
             each.key,
@@ -24,6 +24,6 @@ def rating_app(ratings: Ratings, sitting: Sitting, sample_size: int | None) -> S
     def rate(key: str, side: Preference, rater: str) -> None:
         if ratings.add({key: side}, rater):
             done, total = ratings.progress(rater, sample_size)
-            sitting.outdate(ratings.experiment, is_urgent=done == total)
+            session.outdate(ratings.experiment, is_urgent=done == total)
 
-    return choosing_app(sitting, pairs, ratings.choices, rate, ratings.raters)
+    return choosing_app(session, pairs, ratings.choices, rate, ratings.raters)

@@ -9,11 +9,11 @@ from flash_eval_pipeline.parity.referees.disagreements import Disagreement
 from flash_eval_pipeline.parity.referees.people import Docket
 from flash_eval_pipeline.parity.shown import shown_turns
 from flash_eval_pipeline.review.choosing import BlindChoice, choosing_app
-from flash_eval_pipeline.review.sitting import Sitting
+from flash_eval_pipeline.review.session import ReviewSession
 from flash_eval_pipeline.scorers.judge import Preference
 
 
-def ruling_app(dockets: Sequence[Docket], sitting: Sitting) -> Starlette:
+def ruling_app(dockets: Sequence[Docket], session: ReviewSession) -> Starlette:
     places = {_key(docket, each.key): (docket, each) for docket in dockets for each in docket.batch}
 
     def chosen(_reviewer: str) -> dict[str, Preference]:
@@ -23,9 +23,9 @@ def ruling_app(dockets: Sequence[Docket], sitting: Sitting) -> Starlette:
         docket, disagreement = places[key]
         if docket.add({disagreement.key: side}, by=reviewer):
             done, total = docket.progress()
-            sitting.outdate(docket.operation, is_urgent=done == total)
+            session.outdate(docket.operation, is_urgent=done == total)
 
-    return choosing_app(sitting, [_blind(*place) for place in places.values()], chosen, rule)
+    return choosing_app(session, [_blind(*place) for place in places.values()], chosen, rule)
 
 
 def _key(docket: Docket, key: str) -> str:

@@ -8,7 +8,7 @@ import pytest
 from flash_eval_pipeline.pairwise.report import Files
 from flash_eval_pipeline.review.rating import rating_app
 from flash_eval_pipeline.review.server import serving
-from flash_eval_pipeline.review.sitting import Sitting
+from flash_eval_pipeline.review.session import ReviewSession
 from flash_eval_pipeline_tests.review.tools import finish, press, read_csv, review_command
 from flash_eval_pipeline_tests.support.browser import open_tab
 from flash_eval_pipeline_tests.support.experiments import DEAR_WINS, recorded_project, staged
@@ -26,7 +26,10 @@ def test_a_person_rates_blind_and_can_go_back(browser, tmp_path):
     project = recorded_project(tmp_path, [DEAR_WINS] * 4)
     project.write("cheap.jsonl", project.read("cheap.jsonl").replace("Plain", "<img src=x onerror=alert(1)> Plain"))
     stages = staged(project)
-    with serving(rating_app(stages.ratings(), Sitting("ana"), 3)) as url, open_tab(browser, 420, record=True) as tab:
+    with (
+        serving(rating_app(stages.ratings(), ReviewSession("ana"), 3)) as url,
+        open_tab(browser, 420, record=True) as tab,
+    ):
         page = tab.page
         page.goto(url)
         assert "<img src=x" in page.inner_text("main") and not tab.overflows()
@@ -45,7 +48,7 @@ def test_a_person_rates_blind_and_can_go_back(browser, tmp_path):
 
 def test_a_key_pressed_twice_rates_one_pair(browser, tmp_path):
     ratings = staged(recorded_project(tmp_path, [DEAR_WINS] * 3)).ratings()
-    with serving(rating_app(ratings, Sitting("ana"), None)) as url, open_tab(browser) as tab:
+    with serving(rating_app(ratings, ReviewSession("ana"), None)) as url, open_tab(browser) as tab:
         page = tab.page
         # The page's clock moves only when it is told to, so that a busy machine cannot stretch the pause.
         page.clock.install(time=0)
@@ -97,7 +100,7 @@ def test_two_people_at_one_login_stop_halfway_and_close_the_terminal(browser, tm
 
 def test_a_long_pair_is_shown_whole(browser, tmp_path):
     ratings = staged(long_experiment(tmp_path)).ratings()
-    with serving(rating_app(ratings, Sitting("ana"), None)) as url, open_tab(browser, 375) as tab:
+    with serving(rating_app(ratings, ReviewSession("ana"), None)) as url, open_tab(browser, 375) as tab:
         tab.page.goto(url)
         assert_shown_whole(tab, tab.page.locator("main"))
 
@@ -108,7 +111,7 @@ def test_json_answers_are_shown_by_their_differing_fields_here_and_in_the_report
         project.write_rows(f"{key}.jsonl", [{"input_id": "i00", "output": {"city": "Oslo", "amount": amount}}])
     stages = staged(project)
     report = Files.of(project.contract.output_dir, stages.comparisons()[0].design).html
-    with serving(rating_app(stages.ratings(), Sitting("ana"), None)) as url, open_tab(browser) as tab:
+    with serving(rating_app(stages.ratings(), ReviewSession("ana"), None)) as url, open_tab(browser) as tab:
         for address in (url, report.as_uri()):
             tab.page.goto(address)
             assert sorted(tab.page.inner_text(".differences tbody").split()) == ["12", "120", "amount"]

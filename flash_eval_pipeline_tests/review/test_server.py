@@ -8,7 +8,7 @@ import pytest
 
 from flash_eval_pipeline.review.labelling import labelling_app
 from flash_eval_pipeline.review.server import serving
-from flash_eval_pipeline.review.sitting import Sitting
+from flash_eval_pipeline.review.session import ReviewSession
 from flash_eval_pipeline_tests.review.tools import desk_of
 from flash_eval_pipeline_tests.support.awkward import awkward_project
 from flash_eval_pipeline_tests.support.project import label_project
@@ -20,20 +20,20 @@ def desk(tmp_path):
 
 
 @pytest.fixture
-def sitting():
-    return Sitting("Ada")
+def session():
+    return ReviewSession("Ada")
 
 
 @contextmanager
-def client_of(desk, sitting):
-    app = labelling_app(desk, sitting)
+def client_of(desk, session):
+    app = labelling_app(desk, session)
     with serving(app) as url, httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
         yield client
 
 
 @pytest.fixture
-def client(desk, sitting):
-    with client_of(desk, sitting) as client:
+def client(desk, session):
+    with client_of(desk, session) as client:
         yield client
 
 
@@ -68,7 +68,7 @@ def test_other_hosts_and_origins_can_neither_read_nor_write(client, desk, header
     assert client.post("/labels/sentiment", data=form, headers=own).headers["location"] == "/labels/sentiment/2"
 
 
-def test_bad_forms_store_nothing(client, desk, sitting):
+def test_bad_forms_store_nothing(client, desk, session):
     unreadable = client.post("/labels/sentiment", data=first_label(client, "upbeat"))
     assert (unreadable.status_code, "Write one of" in unreadable.text) == (422, True)
     assert client.post("/labels/sentiment", data={"sample": "stale", "label": "positive"}).status_code == 400
@@ -76,7 +76,7 @@ def test_bad_forms_store_nothing(client, desk, sitting):
     assert "label all of sentiment first" in client.post("/notes/sentiment", data={"note": "early"}).text
     assert "no results yet" in client.get("/tags/sentiment").text
     assert client.get("/labels/nothing").status_code == 404
-    assert (desk.tasks["sentiment"].labels.labels(), sitting.take_outdated()) == ({}, set())
+    assert (desk.tasks["sentiment"].labels.labels(), session.take_outdated()) == ({}, set())
 
 
 def test_a_busy_port_gives_a_message(tmp_path):
@@ -97,7 +97,7 @@ def test_the_tags_page_leaves_out_samples_that_are_still_to_be_labelled(tmp_path
     )
     assert worst & blind
     assert worst - blind
-    with client_of(desk, Sitting("Ada")) as client:
+    with client_of(desk, ReviewSession("Ada")) as client:
 
         def shown():
             return set(

@@ -1,4 +1,4 @@
-"""One sitting at the review page, whatever the work: who is reviewing, and what their work has put out of date."""
+"""One session at the review page, whatever the work: who is reviewing, and what their work has put out of date."""
 
 import secrets
 import threading
@@ -22,13 +22,13 @@ class _NamelessError(Exception):
     """The browser has not said who is using it."""
 
 
-class Sitting:
+class ReviewSession:
     """Without a `name`, the page asks for one: a login may be shared, and each person's work must count apart."""
 
     def __init__(self, name: str | None) -> None:
-        self.reviewers = [name] if name else []  # everyone who has sat down, in order
+        self.reviewers = [name] if name else []  # everyone who has given a name, in order
         self._given = name
-        # A browser sends a cookie to every port of a host, so a later sitting would inherit one with a fixed name.
+        # A browser sends a cookie to every port of a host, so a later session would inherit one with a fixed name.
         self._cookie = f"reviewer-{secrets.token_hex(4)}"
         self._due: dict[str, float] = {}
         self._lock = threading.Lock()

@@ -13,11 +13,11 @@ from starlette.applications import Starlette
 from flash_eval_pipeline.cli.shell import tell
 from flash_eval_pipeline.core.errors import FlashEvalError, RunStopped
 from flash_eval_pipeline.review.server import serving
-from flash_eval_pipeline.review.sitting import Sitting
+from flash_eval_pipeline.review.session import ReviewSession
 
 
 def open_page(
-    app: Starlette, sitting: Sitting, port: int, open_browser: bool, refresh: Callable[[set[str]], object]
+    app: Starlette, session: ReviewSession, port: int, open_browser: bool, refresh: Callable[[set[str]], object]
 ) -> None:
     """Return once the person presses Finish or Ctrl-C, or closes the terminal. `refresh` gets what is out of date."""
     finished, owed = threading.Event(), set[str]()
@@ -27,10 +27,10 @@ def open_page(
             if open_browser:
                 threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
             while not finished.wait(1):
-                if due := sitting.take_outdated(only_due=True):
+                if due := session.take_outdated(only_due=True):
                     owed |= due  # until it is written, so that the end tries again
                     owed -= due if _kept_up(refresh, due) else set()
-        if owed := owed | sitting.take_outdated():
+        if owed := owed | session.take_outdated():
             refresh(owed)
 
 
