@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from flash_eval_pipeline.cli.shell import ContractOption, JsonOption, OutputOption, open_contract, print_json, tell
+from flash_eval_pipeline.cli.terminal import nearby
 
 app = typer.Typer(help="Live interactions: import them, see the product metrics, erase a user.", no_args_is_help=True)
 
@@ -20,8 +21,15 @@ def import_(
 ) -> None:
     """Add a file's interactions to the log. Importing the same rows again changes nothing."""
     from flash_eval_pipeline.feedback.importing import import_file
+    from flash_eval_pipeline.storage.interactions.log import calls_log
 
-    counts = import_file(open_contract(contract_file, output), file)
+    contract = open_contract(contract_file, output)
+    counts, warnings = import_file(contract, file)
+    for warning in warnings:
+        tell(f"Warning: {warning}")
+    if warnings:
+        folder = nearby(calls_log(contract.output_dir).folder)
+        tell(f"To correct that, delete the newest file named *-import-* in {folder}, mend yours, and import it again.")
     if as_json:
         return print_json(asdict(counts))
     typer.echo(f"{counts.added:,} added, {counts.updated:,} with new feedback, {counts.unchanged:,} known already.")

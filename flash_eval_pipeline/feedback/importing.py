@@ -12,6 +12,7 @@ from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError, suggest
 from flash_eval_pipeline.core.hashing import canonical_json
 from flash_eval_pipeline.core.interactions import EVENTS, Event, Feedback, Interaction, in_order
+from flash_eval_pipeline.feedback.names import Names
 from flash_eval_pipeline.storage.atomic import exclusive
 from flash_eval_pipeline.storage.files import Row, read_rows
 from flash_eval_pipeline.storage.interactions import read_interactions
@@ -44,11 +45,14 @@ class _Known(NamedTuple):
     user_reply: str | None
 
 
-def import_file(contract: Contract, path: Path) -> Imported:
-    output, counts = contract.output_dir, Imported()
+def import_file(contract: Contract, path: Path) -> tuple[Imported, list[str]]:
+    """The counts, and a warning about each name that may be misspelt."""
+    output, counts, names = contract.output_dir, Imported(), Names(contract)
     with exclusive(folder_of(output), "traffic"):
-        erased = Erased(output)
-        known = {each.trace_id: _known(each, imported=each.imported) for each in read_interactions(contract)}
+        erased, known = Erased(output), {}
+        for each in read_interactions(contract):
+            known[each.trace_id] = _known(each, imported=each.imported)
+            names.note(each, is_new=False)
         with feedback_log(output).batch() as add_feedback, calls_log(output).batch() as add_call:
             for row in read_rows(path, columns=_COLUMNS):
                 interaction = _interaction(row, contract)
@@ -62,11 +66,12 @@ def import_file(contract: Contract, path: Path) -> Imported:
                 else:
                     add_call(interaction)
                     known[interaction.trace_id] = _known(interaction, imported=True)
+                    names.note(interaction, is_new=True)
                     counts.added += 1
                     counts.without_text += not interaction.is_whole
     if counts == Imported():
         raise FlashEvalError(f"{path.name} has no rows. Export it again.")
-    return counts
+    return counts, list(names.near_misses())
 
 
 def _known(each: Interaction, *, imported: bool) -> _Known:

@@ -160,3 +160,25 @@ def test_a_field_that_would_be_lost_for_its_name_is_refused(project):
     project.write_rows("near.jsonl", [row("t1", latency=900)])
     outcome = project.cli("feedback", "import", project.folder / "near.jsonl")
     assert (outcome.status, logged(project)) == (2, []) and "latency_ms" in outcome.stderr
+
+
+def test_names_that_are_nearly_known_are_pointed_out_and_kept(project):
+    project.configure(
+        models={
+            "old": {"provider": "anthropic", "model": "claude-haiku-4-5"},
+            "flash": {"provider": "google", "model": "g"},
+        },
+        experiments={"flash_trial": {"surface": "ambient", "arms": {"old": 1, "flash": 1}}},
+    )
+    assert import_rows(project, [row(f"a{n}", model="mistral-small") for n in range(3)]).stderr == ""
+    models = ["flahs", "flahs", "claude-haiku-4.5", "mistral-smal", "flash-lite", "Flash"]
+    rows = [row(f"b{n}", model=model, experiment_id="flash-trial") for n, model in enumerate(models)]
+    outcome = import_rows(project, rows)
+    assert (outcome.status, outcome.json["added"]) == (0, 6)
+    assert outcome.stderr.splitlines()[:-1] == [
+        "Warning: The model 'flahs', in 2 rows, is counted by itself. Did you mean 'flash'?",
+        "Warning: The model 'claude-haiku-4.5', in 1 row, is counted by itself. Did you mean 'old'?",
+        "Warning: The model 'mistral-smal', in 1 row, is counted by itself. Did you mean 'mistral-small'?",
+        "Warning: The experiment 'flash-trial', in 6 rows, is counted by itself. Did you mean 'flash_trial'?",
+    ]
+    assert import_rows(project, rows).stderr == ""
