@@ -12,6 +12,7 @@ from flash_eval_pipeline.cli import (
     rules,
     run,
     serve,
+    shadow,
     survey,
     train,
     trying,
@@ -27,7 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (project, survey, rules, calls, trying, run, review, audit, warehouse, serve, compare):
+for commands in (project, survey, rules, calls, trying, run, review, audit, warehouse, serve, shadow, compare):
     app.add_typer(commands.app)
 app.add_typer(rules.aliases_app, name="aliases")
 app.add_typer(feedback.app, name="feedback")

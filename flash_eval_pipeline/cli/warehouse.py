@@ -28,13 +28,16 @@ def reports(contract_file: ContractOption = None, output: OutputOption = None, a
     from flash_eval_pipeline.defs.instance import open_instance
     from flash_eval_pipeline.defs.launch import assemble, launch
     from flash_eval_pipeline.defs.reports import REPORTS_JOB, reports_definitions
-    from flash_eval_pipeline.storage.interactions.log import folder_of
+    from flash_eval_pipeline.defs.shadow import SHADOW_JOB, shadow_definitions
+    from flash_eval_pipeline.storage.interactions.log import folder_of, shadow_log
     from flash_eval_pipeline.storage.warehouse import row_counts, warehouse_path
 
     definitions = assemble(contract, reports_definitions(contract))
     with open_instance(contract.output_dir) as instance:
         if folder_of(contract.output_dir).exists():
             launch(assemble(contract, feedback_definitions(contract)), instance, METRICS_JOB)
+        if shadow_log(contract.output_dir).files():
+            launch(assemble(contract, shadow_definitions(contract)), instance, SHADOW_JOB)
         checks = launch(definitions, instance, REPORTS_JOB).get_asset_check_evaluations()
     for check in checks:
         if not check.passed:

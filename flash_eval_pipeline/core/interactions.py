@@ -85,6 +85,32 @@ class Feedback:
     user_reply: str | None = None
 
 
+# agreed, flagged: both answers were scored.
+# escalated, not_moved: the baseline itself answered the user, for a cascade or outside the served slices.
+# unreadable, unanswered, capped: the baseline gave no usable answer, gave none, or was not asked for want of money.
+PairOutcome = Literal["agreed", "flagged", "escalated", "not_moved", "unreadable", "unanswered", "capped"]
+
+
+@dataclass(slots=True, kw_only=True)
+class ShadowPair:
+    """A live call that was drawn for a shadow check, and what came of it. The call's log has its request."""
+
+    trace_id: str
+    time: datetime  # when the user's call began
+    user_id: str | None
+    surface: str
+    model: str  # the contract's key for what was served, which may be a cascade
+    version: str  # a hash of what was served and how it was scored
+    outcome: PairOutcome
+    reason: str | None = None  # why it is unanswered, in words that quote no text
+    spent_usd: float | None = 0.0  # on the shadow call; its worst case where the bill is not known
+    served_model: str | None = None  # the provider's name for the model that is being checked
+    baseline_model: str | None = None  # and for the baseline
+    baseline_output: str | None = None  # a complete answer, where text is logged
+    usage: Usage | None = None  # this and the next are the baseline's too
+    latency_ms: float | None = None
+
+
 def in_order(events: Iterable[Event]) -> tuple[Event, ...]:
     """Each once. Equal results are one object, which matters when a million are held."""
     return _in_order(frozenset(events))

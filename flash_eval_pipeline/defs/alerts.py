@@ -1,4 +1,4 @@
-"""Drift and failed runs, posted to a webhook in Slack's format. Only a sensor posts, so no run waits on it."""
+"""Drift, shadow alarms and failed runs, posted to a webhook in Slack's format. No run waits on that."""
 
 import html
 import json
@@ -15,6 +15,8 @@ from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.defs.parity_metadata import DRIFT
 from flash_eval_pipeline.defs.resources import ProjectParam
+from flash_eval_pipeline.defs.shadow import ALERTS
+from flash_eval_pipeline.parity.shadow.tables import SHADOW_CHECKS
 from flash_eval_pipeline.parity.tables import OPERATION_GATES
 
 _FIRST_LOOK_BACK = timedelta(days=1)
@@ -26,7 +28,7 @@ _TIMEOUT_S = 10
 
 @dg.sensor(default_status=dg.DefaultSensorStatus.RUNNING)
 def post_alerts(context: dg.SensorEvaluationContext, project: ProjectParam) -> dg.SkipReason:
-    """Post drift and failed runs to the webhook, if one is set. What cannot be delivered is tried again."""
+    """Post drift, shadow alarms and failed runs to the webhook, if one is set. What is not taken is sent again."""
     try:
         contract = project.contract
     except FlashEvalError:  # A broken contract makes runs fail, which is just when an alert is wanted.
@@ -45,25 +47,29 @@ def post_alerts(context: dg.SensorEvaluationContext, project: ProjectParam) -> d
 
 
 def _new_events(instance: dg.DagsterInstance, cursor: int | None) -> list[dg.EventLogRecord]:
-    """Failed runs and materialized gates, oldest first. A webhook that was just set is spared the old ones."""
+    """Failed runs, gates and shadow checks, oldest first. A webhook that was just set is spared the old ones."""
     since = (clock.now() - _FIRST_LOOK_BACK).timestamp() if cursor is None else None
-    gates = dg.AssetRecordsFilter(dg.AssetKey(OPERATION_GATES.name), after_storage_id=cursor, after_timestamp=since)
+    gates, shadow = (
+        dg.AssetRecordsFilter(dg.AssetKey(table.name), after_storage_id=cursor, after_timestamp=since)
+        for table in (OPERATION_GATES, SHADOW_CHECKS)
+    )
     failures = dg.RunStatusChangeRecordsFilter(
         dg.DagsterEventType.RUN_FAILURE, after_storage_id=cursor, after_timestamp=since
     )
     records = [
         *instance.fetch_materializations(gates, _EVENTS_A_TICK, ascending=True).records,
+        *instance.fetch_materializations(shadow, _EVENTS_A_TICK, ascending=True).records,
         *instance.fetch_run_status_changes(failures, _EVENTS_A_TICK, ascending=True).records,
     ]
     return sorted(records, key=lambda record: record.storage_id)[:_EVENTS_A_TICK]
 
 
 def _message(instance: dg.DagsterInstance, record: dg.EventLogRecord) -> str | None:
-    if gates := record.asset_materialization:
-        drift = gates.metadata.get(DRIFT)
-        if drift is None or drift in _earlier_drift(instance, gates, record.storage_id):
+    if made := record.asset_materialization:
+        if not (alerts := _alerts_in(made)):
             return None
-        return f"drift in {_readable(gates.partition or '')}\n{drift.value}"
+        told = {alert for earlier in _earlier(instance, made, record.storage_id) for alert in _alerts_in(earlier)}
+        return "\n".join(alert for alert in alerts if alert not in told)
     run = instance.get_run_by_id(record.run_id)
     if run is None:
         return None
@@ -77,11 +83,21 @@ def _message(instance: dg.DagsterInstance, record: dg.EventLogRecord) -> str | N
     return "\n".join([f"the run of {subject} failed (Dagster run {run.run_id})", *causes])
 
 
-def _earlier_drift(instance: dg.DagsterInstance, gates: dg.AssetMaterialization, storage_id: int) -> list[object]:
-    """What was found when the same date was run before, and so has been told."""
-    same = dg.AssetRecordsFilter(gates.asset_key, [gates.partition or ""], before_storage_id=storage_id)
+def _alerts_in(made: dg.AssetMaterialization) -> list[str]:
+    if drift := made.metadata.get(DRIFT):
+        return [f"drift in {_readable(made.partition or '')}\n{drift.value}"]
+    alerts: Any = made.metadata.get(ALERTS)
+    return list(alerts.value) if alerts else []
+
+
+def _earlier(
+    instance: dg.DagsterInstance, made: dg.AssetMaterialization, storage_id: int
+) -> list[dg.AssetMaterialization]:
+    """When the same asset and partition were made before. What was found then has been told."""
+    partitions = [made.partition] if made.partition else None
+    same = dg.AssetRecordsFilter(made.asset_key, partitions, before_storage_id=storage_id)
     earlier = (record.asset_materialization for record in instance.fetch_materializations(same, _RERUNS_SEEN).records)
-    return [each.metadata.get(DRIFT) for each in earlier if each]
+    return list(filter(None, earlier))
 
 
 def _cause(event: dg.DagsterEvent) -> str | None:

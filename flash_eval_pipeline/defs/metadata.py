@@ -5,7 +5,7 @@ from typing import Any
 
 import dagster as dg
 
-from flash_eval_pipeline.storage.tables import Stored, Table
+from flash_eval_pipeline.storage.tables import Stored, Table, read_header
 
 
 def described(table: Table[Any]) -> dict[str, Any]:
@@ -24,6 +24,24 @@ def described(table: Table[Any]) -> dict[str, Any]:
 
 def stored_metadata(stored: Stored[Any], path: Path) -> dict[str, Any]:
     return {"dagster/partition_row_count": len(stored.rows), "path": dg.MetadataValue.path(path)}
+
+
+def live_spec(table: Table[Any]) -> dg.AssetSpec:
+    """For a table about live traffic, which is one file and has no partitions."""
+    details = described(table)
+    return dg.AssetSpec(details.pop("name"), group_name="live", **details)
+
+
+def live_result(
+    output: Path, table: Table[Any], rows: int, metadata: dict[str, Any], *checked: dg.AssetCheckResult
+) -> dg.MaterializeResult[None]:
+    path = table.path(output, {})
+    return dg.MaterializeResult(
+        asset_key=table.name,
+        metadata=metadata | {"dagster/row_count": rows, "path": dg.MetadataValue.path(path)},
+        data_version=dg.DataVersion(read_header(path).hash),
+        check_results=checked,
+    )
 
 
 def rounded(figures: dict[str, Any]) -> dict[str, Any]:

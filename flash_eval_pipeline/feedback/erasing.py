@@ -13,7 +13,14 @@ from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.storage.atomic import exclusive
 from flash_eval_pipeline.storage.interactions.erasures import Erasure, erasure_ledger, user_hash
-from flash_eval_pipeline.storage.interactions.log import calls_log, feedback_log, folder_of, trace_id_in, user_id_in
+from flash_eval_pipeline.storage.interactions.log import (
+    calls_log,
+    feedback_log,
+    folder_of,
+    shadow_log,
+    trace_id_in,
+    user_id_in,
+)
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,8 @@ def erase_user(contract: Contract, user_id: str) -> Outcome:
         for abandoned in folder_of(output).glob("*/.*.tmp"):  # An import that was killed leaves its rows there.
             abandoned.unlink()
         feedback_log(output).erase(lambda line: trace_id_in(line) in trace_ids)
-        calls.erase(lambda line: trace_id_in(line) in trace_ids or user_id_in(line) == user_id)
+        for log in (shadow_log(output), calls):
+            log.erase(lambda line: trace_id_in(line) in trace_ids or user_id_in(line) == user_id)
     return Outcome(len(found), holders)
 
 

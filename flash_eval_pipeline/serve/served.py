@@ -1,8 +1,7 @@
 """A call that has been answered, as it is shown to whatever watches live traffic."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 from flash_eval_pipeline.core.calls import Response
 from flash_eval_pipeline.core.contract import Contract
@@ -15,13 +14,15 @@ from flash_eval_pipeline.serve.clients import Clients
 class Served:
     interaction: Interaction  # as it was logged, but with its text
     baseline_request: Request  # what the operation's baseline would be sent
-    fields: Mapping[str, Any]  # what the prompt's template was given; empty for a request that came whole
     response: Response
     answered_by: str
     escalated: bool  # a cascade asked the baseline
 
 
 class Watcher(Protocol):
+    async def start(self) -> None:
+        """Called before the first call, to load whatever would delay one."""
+
     def see(self, served: Served) -> None:
         """Called in the call's event loop once the answer is on its way. It must not wait for anything."""
 
@@ -30,4 +31,8 @@ class Watcher(Protocol):
 
 
 def watchers_of(contract: Contract, clients: Clients) -> list[Watcher]:
-    return []
+    if not any(surface.shadow for surface in contract.surfaces.values()):
+        return []
+    from flash_eval_pipeline.serve.shadow import Shadow
+
+    return [Shadow(contract)]

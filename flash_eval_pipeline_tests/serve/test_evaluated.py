@@ -17,10 +17,13 @@ from flash_eval_pipeline.parity.lock_file import Lock
 from flash_eval_pipeline.parity.setup import DrawOptions, prepare
 from flash_eval_pipeline.parity.tables import stored_partitions
 from flash_eval_pipeline.scorers.cascade.policy import Cascade
+from flash_eval_pipeline.serve import shadow
+from flash_eval_pipeline.storage.interactions.log import shadow_log
 from flash_eval_pipeline.workflows.approved import unapproved
 from flash_eval_pipeline_tests.support.model_server import ModelServer, Scripted
 from flash_eval_pipeline_tests.support.project import Project
 from flash_eval_pipeline_tests.support.proxy import chat, running_proxy
+from flash_eval_pipeline_tests.support.shadow import checked
 from flash_eval_pipeline_tests.support.traffic import logged, stored_text, with_gateway
 
 SAMPLES = 300
@@ -313,3 +316,32 @@ def test_the_proxy_serves_a_cascade_and_slices_with_the_evaluated_settings(_eval
         assert "lack the field 'desk'" in proxy.said
         loaded = Path(f"/proc/{proxy.process.pid}/maps").read_text()
         assert "/pandas/" not in loaded and "/sklearn/" not in loaded
+
+
+def test_a_cascades_escalations_are_free_pairs_and_all_pairs_make_a_golden_set(serving, server, monkeypatch):
+    monkeypatch.setattr(shadow, "_draw", random.Random(0).random)
+    project = serving("mix", shadow=0.5)
+    answers = {each.trace_id: each for each in ask(project, range(1000, 1120))}
+    pairs = list(shadow_log(project.contract.output_dir).read())
+    paid = [pair for pair in pairs if answers[pair.trace_id].answered_by == "cheap"]
+    escalated = sum(each.answered_by == "dear" for each in answers.values())
+    assert 0.3 < (len(pairs) - len(paid)) / escalated < 0.7 and 0.3 < len(paid) / (120 - escalated) < 0.7
+    assert sum(request.model == "dear" for request in server.requests) == escalated + len(paid)
+    check, wrong = checked(project), sum(answers[pair.trace_id].text != "positive" for pair in paid)
+    assert (check.pairs, check.flagged, check.alarm) == (len(pairs), wrong, False)
+    assert check.spent_usd == pytest.approx(len(paid) * DEAR_USD)
+
+    project.configure(source={"traffic": "live", "shadow": True, "days": 2, "strip_html": True})
+    setup = prepare(project.contract, Lock(), "tone", DrawOptions(clock.today()))
+    samples, manifest = setup.golden.samples, setup.golden.manifest
+    assert {each.input_id: each.haiku_output for each in samples} == {pair.trace_id: "positive" for pair in pairs}
+    assert (manifest.daily_volume, manifest.uncovered_share) == (120 / 2, 0)
+    asked = {request.prompt for request in server.requests if request.model == "dear"}
+    assert {call.request.turns[0].text for call in setup.calls if call.model == "dear"} <= asked
+
+
+def test_a_slice_that_goes_wrong_raises_the_alarm_however_much_traffic_is_outside_it(serving, server):
+    project = serving("cheap", slices={"cheap": ["home"]}, shadow=1)
+    server.reply = lambda request: "negative" if request.model == "cheap" else "positive"
+    ask(project, [*range(0, 90, 3), 1, 2, 4, 5])
+    assert (checked(project).pairs, checked(project).flagged, checked(project).alarm) == (4, 4, True)

@@ -63,6 +63,7 @@ class Source(Record):
     mongo: Mongo | None = None
     sql: Sql | None = None
     traffic: StrictBool | str | None = Field(None, description="Logged live calls: true, or a surface's name.")
+    shadow: bool = Field(False, description="With `traffic`: take the baseline's answers from the shadow checks.")
     langfuse: StrictBool | str | None = Field(None, description="Langfuse generations: true, or their name.")
     format: LogFormat | None = Field(None, description="The tool that wrote the log, which sets the fields.")
     days: PositiveInt | None = Field(None, description="Default: no window for a file, else 14.")
@@ -84,7 +85,7 @@ class Source(Record):
 
     def overlaid(self, other: "Source") -> "Source":
         """This source with the keys that `other` gives; `fields` merge one by one."""
-        kept = self.model_dump(exclude_unset=True, exclude=set(PLACES) if other.places else None)
+        kept = self.model_dump(exclude_unset=True, exclude={*PLACES, "shadow"} if other.places else None)
         given = other.model_dump(exclude_unset=True)
         return Source(**kept | given | {"fields": kept.get("fields", {}) | given.get("fields", {})})
 
@@ -103,4 +104,6 @@ class Source(Record):
     def _one_place(self) -> Self:
         if len(self.places) > 1:
             raise ValueError(f"give only one of {' and '.join(self.places)}")
+        if self.shadow and not self.traffic:
+            raise ValueError("`shadow` needs `traffic` beside it, with the surface's name")
         return self

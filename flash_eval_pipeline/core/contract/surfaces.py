@@ -29,6 +29,7 @@ class Surface(Record):
         {}, description="Model to the operation's slices that it may answer. The baseline answers the rest."
     )
     shadow: Share = Field(0, description="The share of live calls on which the baseline is asked too.")
+    shadow_budget_usd: NonNegativeFloat | None = Field(10, description="Cap on those calls for a day; null for none.")
     inputs: str | Source | None = Field(None, description="Prompts for experiments: a file, or a source.")
     rubric: Rubric | None = Field(None, description="Criterion to what it means.")
 

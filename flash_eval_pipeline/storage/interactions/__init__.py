@@ -1,4 +1,4 @@
-"""The log of live traffic, in `<output>/traffic/`: calls, feedback on them, and erasures."""
+"""The log of live traffic, in `<output>/traffic/`: calls, feedback on them, shadow checks of them, and erasures."""
 
 from flash_eval_pipeline.storage.interactions.reading import Traffic, read_interactions
 

@@ -4,7 +4,7 @@ from datetime import datetime
 from pathlib import Path
 
 from flash_eval_pipeline.core.hashing import fingerprint
-from flash_eval_pipeline.core.interactions import Feedback, Interaction
+from flash_eval_pipeline.core.interactions import Feedback, Interaction, ShadowPair
 from flash_eval_pipeline.core.record import Record
 from flash_eval_pipeline.storage.audit_log import AuditLog
 from flash_eval_pipeline.storage.interactions.log import folder_of
@@ -34,17 +34,17 @@ class Erased:
         self._until = {erasure.user_hash: erasure.time for erasure in erasures}
         self.trace_ids = {trace_id for erasure in erasures for trace_id in erasure.trace_ids}
 
-    def covers(self, interaction: Interaction) -> bool:
+    def covers(self, interaction: Interaction | ShadowPair) -> bool:
         if not (self._until and interaction.user_id):
             return False
         until = self._until.get(user_hash(interaction.user_id))
         return until is not None and (interaction.time <= until or interaction.trace_id in self.trace_ids)
 
-    def refuses(self, entry: Interaction | Feedback) -> bool:
+    def refuses(self, entry: Interaction | Feedback | ShadowPair) -> bool:
         """A call that ends after its user's erasure joins the record, so that feedback on it is refused too."""
         if entry.trace_id in self.trace_ids:
             return True
-        if not (isinstance(entry, Interaction) and entry.user_id and self.covers(entry)):
+        if isinstance(entry, Feedback) or not (entry.user_id and self.covers(entry)):
             return False
         user = user_hash(entry.user_id)
         late = Erasure(user_hash=user, time=self._until[user], trace_ids=[entry.trace_id], still_held_in=[])

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Generic
 
 from flash_eval_pipeline.core import clock
-from flash_eval_pipeline.core.interactions import Feedback, Interaction
+from flash_eval_pipeline.core.interactions import Feedback, Interaction, ShadowPair
 from flash_eval_pipeline.storage.atomic import replacing
 from flash_eval_pipeline.storage.json_lines import Entry, LineFormat, whole_lines
 
@@ -105,6 +105,10 @@ def calls_log(output: Path) -> EventLog[Interaction]:
 
 def feedback_log(output: Path) -> EventLog[Feedback]:
     return EventLog(folder_of(output) / "feedback", Feedback)
+
+
+def shadow_log(output: Path) -> EventLog[ShadowPair]:
+    return EventLog(folder_of(output) / "shadow", ShadowPair)
 
 
 def trace_id_in(line: bytes) -> str | None:

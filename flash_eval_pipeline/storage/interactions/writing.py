@@ -2,10 +2,11 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from flash_eval_pipeline.core.interactions import Feedback, Interaction
+from flash_eval_pipeline.core.interactions import Feedback, Interaction, ShadowPair
 from flash_eval_pipeline.storage.interactions.erasures import Erased, erasure_ledger
-from flash_eval_pipeline.storage.interactions.log import calls_log, feedback_log, trace_id_in
+from flash_eval_pipeline.storage.interactions.log import EventLog, calls_log, feedback_log, shadow_log, trace_id_in
 
 
 class TrafficWriter:
@@ -13,27 +14,28 @@ class TrafficWriter:
 
     def __init__(self, output: Path) -> None:
         self._output, self._erasures = output, erasure_ledger(output).path
-        self._calls, self._feedback = calls_log(output), feedback_log(output)
+        self._logs: dict[type, EventLog[Any]] = {
+            Interaction: calls_log(output),
+            Feedback: feedback_log(output),
+            ShadowPair: shadow_log(output),
+        }
         self._known: tuple[int, Erased] | None = None
 
-    def add(self, entry: Interaction | Feedback) -> bool:
+    def add(self, entry: Interaction | Feedback | ShadowPair) -> bool:
         """Whether the entry was kept."""
         if self._erased().refuses(entry):
             return False
-        if isinstance(entry, Interaction):
-            self._calls.append(entry)
-        else:
-            self._feedback.append(entry)
+        self._logs[type(entry)].append(entry)
         # An erasure that began between the look and the write may have passed this file already.
         if self._erased().refuses(entry):
-            for log in (self._calls, self._feedback):
+            for log in self._logs.values():
                 log.erase(lambda line: trace_id_in(line) == entry.trace_id)
             return False
         return True
 
     def sync(self) -> None:
-        self._calls.sync()
-        self._feedback.sync()
+        for log in self._logs.values():
+            log.sync()
 
     def _erased(self) -> Erased:
         size = 0

@@ -15,6 +15,7 @@ from flash_eval_pipeline.storage.presets.calls import usage_object
 from flash_eval_pipeline.storage.presets.own import assistant_message
 from flash_eval_pipeline.storage.sources.extraction import Extraction, SourceRequest
 from flash_eval_pipeline.storage.sources.file import filtered
+from flash_eval_pipeline.storage.sources.shadow import with_shadow_answers
 
 
 def read_traffic(contract: Contract, request: SourceRequest) -> Extraction:
@@ -22,7 +23,12 @@ def read_traffic(contract: Contract, request: SourceRequest) -> Extraction:
     surface = named if isinstance(named, str) else request.operation
     place = f"the traffic log of '{surface}'"
     rows = require_columns(_rows(contract, surface), request.needed, place)
-    return filtered(baseline_answers(contract, request, rows, place), request, place, kind="traffic", location=place)
+    if request.source.shadow:
+        place = f"the shadow checks of '{surface}'"
+        rows = with_shadow_answers(contract, rows, surface)
+    else:
+        rows = baseline_answers(contract, request, rows, place)
+    return filtered(rows, request, place, kind="traffic", location=place)
 
 
 def prompt_fields(messages: Sequence[Message]) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""Shadow checks: live answers scored against the baseline, and the alarm that watches them."""

@@ -1,0 +1,142 @@
+"""From one served model's pairs to its standing. Nothing here reads or writes a file."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+from functools import cached_property
+from itertools import groupby, takewhile
+
+from flash_eval_pipeline.core.interactions import ShadowPair
+from flash_eval_pipeline.parity.shadow.alarm import first_alarm
+from flash_eval_pipeline.parity.shadow.tables import ShadowCheck, ShadowDay
+from flash_eval_pipeline.reporting.formats import count, percent
+from flash_eval_pipeline.storage.interactions.shadow import FREE, LOST, fair_sample
+
+_BLIND_AFTER = 20
+_NAMES_SHOWN = 4
+_CAUSES = {
+    "unreadable": "The baseline's answer was refused, cut off or unreadable by the operation's rules.",
+    "capped": "The day's cap had no room for the call's worst case. Raise `shadow_budget_usd`, or lower `shadow`.",
+}
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The flagged share that is borne, or why there is none."""
+
+    share: float | None
+    why_none: str | None = None
+
+
+def daily_rows(pairs: Sequence[ShadowPair]) -> Iterator[ShadowDay]:
+    """`pairs` are of one surface and model, oldest first."""
+    for version in dict.fromkeys(pair.version for pair in pairs):
+        own = [pair for pair in pairs if pair.version == version]
+        counted = Counter((pair.time.date(), pair.outcome) for pair in fair_sample(own))
+        for day, group in groupby(own, lambda pair: pair.time.date()):
+            sampled = list(group)
+            outcomes = Counter(pair.outcome for pair in sampled)
+            yield ShadowDay(
+                surface=own[0].surface,
+                model=own[0].model,
+                version=version,
+                day=day,
+                sampled=len(sampled),
+                pairs=counted[day, "agreed"] + counted[day, "flagged"] + counted[day, "escalated"],
+                flagged=counted[day, "flagged"],
+                escalated=counted[day, "escalated"],
+                unreadable=outcomes["unreadable"],
+                unanswered=outcomes["unanswered"],
+                capped=outcomes["capped"],
+                spent_usd=_total([pair.spent_usd for pair in sampled]),
+            )
+
+
+@dataclass(frozen=True)
+class Watch:
+    """The newest version of one model on one surface."""
+
+    surface: str
+    operation: str
+    model: str
+    version: str | None
+    logged: Sequence[ShadowPair]  # oldest first
+    days: Sequence[ShadowDay]  # these go back further, where old files of the log were deleted
+    limit: Limit
+
+    def check(self, before: ShadowCheck | None) -> ShadowCheck:
+        """An alarm that was raised `before` stays as it was, whatever has since been added to the log or deleted."""
+        limit = self.limit.share
+        is_raised = before and before.alarm and (before.version, before.max_flagged_share) == (self.version, limit)
+        alarm_at, reason = (before.alarm_at, before.alarm_reason) if before and is_raised else self._alarm()
+        return ShadowCheck(
+            surface=self.surface,
+            operation=self.operation,
+            model=self.model,
+            version=self.version,
+            since=min((day.day for day in self.days), default=None),
+            until=max((day.day for day in self.days), default=None),
+            pairs=self._pairs,
+            flagged=sum(day.flagged for day in self.days),
+            left_out=sum(day.unreadable + day.unanswered + day.capped for day in self.days),
+            spent_usd=_total([day.spent_usd for day in self.days]),
+            max_flagged_share=limit,
+            alarm=None if limit is None else alarm_at is not None,
+            alarm_at=alarm_at,
+            alarm_reason=reason,
+            blind=self.limit.why_none or self._blind(),
+            warnings=[*self._losses(), *self._renamed()],
+        )
+
+    @cached_property
+    def _pairs(self) -> int:
+        return sum(day.pairs for day in self.days)
+
+    def _alarm(self) -> tuple[datetime | None, str | None]:
+        # The record speaks for the served slices alone, so other calls would only water their share down.
+        pairs = [pair for pair in fair_sample(self.logged) if pair.outcome != "not_moved"]
+        flags, limit = [pair.outcome == "flagged" for pair in pairs], self.limit.share
+        if limit is None or not (stretch := first_alarm(flags, limit, self._pairs - len(flags))):
+            return None, None
+        first, last, flagged = pairs[stretch.first], pairs[stretch.last], flags[stretch.first : stretch.last + 1]
+        return last.time, (
+            f"From {_moment(first)} to {_moment(last)} UTC, {sum(flagged):,} of {count(len(flagged), 'pair')} were "
+            f"flagged, against a limit of {percent(limit)}. Routing is unchanged."
+        )
+
+    def _blind(self) -> str | None:
+        """A cap that is reached after some calls of the day is at work as meant, and no fault."""
+        paid = [pair for pair in self.logged if pair.outcome not in FREE]
+        unbroken = list(takewhile(lambda pair: pair.outcome in LOST, reversed(paid)))[::-1]
+        last_answered = paid[-len(unbroken) - 1].time.date() if len(unbroken) < len(paid) else date.min
+        lost = [pair for pair in unbroken if pair.outcome != "capped" or pair.time.date() > last_answered]
+        if len(lost) < _BLIND_AFTER:
+            return None
+        return f"No pair could be scored since {_moment(lost[0])} UTC. {_cause(lost[0])}"
+
+    def _losses(self) -> Iterator[str]:
+        for outcome in LOST:
+            if lost := [pair for pair in self.logged if pair.outcome == outcome]:
+                share = f"{len(lost):,} of {count(len(self.logged), 'sampled call')}"
+                yield f"Left out as {outcome}: {share}. {_cause(lost[-1])}"
+
+    def _renamed(self) -> Iterator[str]:
+        for who, names in (
+            (f"'{self.model}'", [pair.served_model for pair in self.logged]),
+            ("The baseline", [pair.baseline_model for pair in self.logged]),
+        ):
+            if len(distinct := list(dict.fromkeys(filter(None, names)))) > 1:
+                yield f"{who} was served under several names: {', '.join(distinct[-_NAMES_SHOWN:])}."
+
+
+def _cause(pair: ShadowPair) -> str:
+    return pair.reason or _CAUSES.get(pair.outcome, "")
+
+
+def _moment(pair: ShadowPair) -> str:
+    return f"{pair.time:%Y-%m-%d %H:%M}"
+
+
+def _total(amounts: Sequence[float | None]) -> float | None:
+    return None if None in amounts else sum(filter(None, amounts), 0.0)

@@ -1,0 +1,64 @@
+from datetime import timedelta
+
+import dagster as dg
+import pytest
+
+from flash_eval_pipeline.defs.alerts import post_alerts
+from flash_eval_pipeline.defs.instance import open_instance
+from flash_eval_pipeline.defs.launch import assemble, launch
+from flash_eval_pipeline.defs.shadow import SHADOW_JOB, shadow_definitions
+from flash_eval_pipeline_tests.defs.tools import tick
+from flash_eval_pipeline_tests.support.project import label_project
+from flash_eval_pipeline_tests.support.shadow import START, log_pairs, pairs, watch
+
+
+@pytest.fixture
+def project(tmp_path):
+    return watch(label_project(tmp_path))
+
+
+def on_day(day):
+    return START + timedelta(days=day)
+
+
+def test_an_alarm_and_an_outage_each_fail_a_check_and_are_posted_once(project, webhook):
+    project.configure(webhook_env="TEAM_WEBHOOK")
+    contract, failed = project.contract, []
+    with open_instance(contract.output_dir) as instance:
+        for day, outcome in enumerate(["agreed", "flagged", "flagged", "unanswered", "unanswered"]):
+            log_pairs(project, pairs([outcome] * 30, on_day(day), reason="It is down."))
+            run = launch(assemble(contract, shadow_definitions(contract)), instance, SHADOW_JOB)
+            failed.append({check.check_name for check in run.get_asset_check_evaluations() if not check.passed})
+        tick(post_alerts, contract, instance, tick(post_alerts, contract, instance).cursor)
+    assert failed == [set(), *[{"no_alarm"}] * 2, *[{"no_alarm", "is_watching"}] * 2]
+    alarm, outage = webhook.texts
+    assert alarm.startswith("EVAL-001: shadow alarm for 'cheap' on 'mood'\nFrom 2026-03-02 00:00 to 2026-03-02 00:00")
+    assert outage.endswith("No pair could be scored since 2026-03-04 00:00 UTC. It is down.")
+
+
+def test_the_schedule_is_on_and_waits_for_the_first_pair(project):
+    definitions = assemble(project.contract, shadow_definitions(project.contract))
+    schedule = definitions.resolve_schedule_def("shadow_hourly")
+    assert schedule.default_status == dg.DefaultScheduleStatus.RUNNING
+    assert isinstance(schedule(), dg.SkipReason)
+    log_pairs(project, pairs(["agreed"]))
+    assert isinstance(schedule(), dg.RunRequest)
+
+
+@pytest.mark.usefixtures("one_instance")
+def test_the_command(project):
+    log_pairs(project, pairs(["agreed"] * 30 + ["flagged"] * 10))
+    (shown,) = project.cli("shadow", "--json").json["surfaces"]
+    assert shown.items() >= {"surface": "mood", "pairs": 40, "flagged": 10, "alarm": True}.items()
+    assert project.cli("shadow").stdout.splitlines()[2].split()[4:] == ["40", "10", "25.0%", "5.0%", "$0", "ALARM"]
+    outcome = watch(project, shadow=0).cli("shadow", "--json")
+    assert (outcome.status, outcome.json, "No surface is watched" in outcome.stderr) == (0, {"surfaces": []}, True)
+
+
+@pytest.mark.slow
+def test_the_mart_has_each_day(project):
+    for day, outcomes in enumerate([["agreed"] * 9 + ["flagged", "capped"], ["flagged"] * 10]):
+        log_pairs(project, pairs(outcomes, on_day(day)))
+    assert "Warning" not in project.cli("reports").stderr
+    rows = project.cli("query", "select flagged_share, capped, alarm from shadow_history order by day", "--json")
+    assert [list(row.values()) for row in rows.json["rows"]] == [[0.1, 1, False], [1.0, 0, True]]

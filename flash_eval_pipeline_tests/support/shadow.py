@@ -1,0 +1,33 @@
+from datetime import UTC, datetime, timedelta
+
+from flash_eval_pipeline.core.interactions import ShadowPair
+from flash_eval_pipeline.storage.interactions.log import shadow_log
+from flash_eval_pipeline.workflows.shadow import check_surfaces
+
+START = datetime(2026, 3, 1, tzinfo=UTC)
+
+
+def watch(project, operation="sentiment", **surface):
+    project.configure(surfaces={"mood": {"operation": operation, "model": "cheap", "shadow": 1} | surface})
+    return project
+
+
+def pairs(outcomes, start=START, **more):
+    """A second apart."""
+    usual = {"user_id": None, "surface": "mood", "model": "cheap", "version": "v1"} | more
+    times = (start + timedelta(seconds=n) for n in range(len(outcomes)))
+    return [
+        ShadowPair(trace_id=f"{time:%j%H%M%S}", time=time, outcome=outcome, **usual)
+        for time, outcome in zip(times, outcomes, strict=True)
+    ]
+
+
+def log_pairs(project, logged):
+    with shadow_log(project.contract.output_dir).batch() as add:
+        for pair in logged:
+            add(pair)
+
+
+def checked(project):
+    (only,) = check_surfaces(project.contract)[1]
+    return only
