@@ -89,8 +89,9 @@ def review(
 
     from flash_eval_pipeline.cli import labelling
     from flash_eval_pipeline.review.desk import Desk
+    from flash_eval_pipeline.scorers.scorer import scorer_class
 
-    if not (names := [name for name in names if contract.operation(name).scorer != "text"]):
+    if not (names := [name for name in names if not scorer_class(contract.operation(name).scorer).is_prose]):
         raise FlashEvalError(
             "Free text takes no labels. To compare its answers, use `flash-eval review --disagreements`."
         )

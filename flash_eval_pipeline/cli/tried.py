@@ -8,7 +8,7 @@ from typing import Any
 from flash_eval_pipeline.cli.shell import print_json, tell
 from flash_eval_pipeline.cli.terminal import print_table, print_text
 from flash_eval_pipeline.parity.causes import causes_of
-from flash_eval_pipeline.parity.development.trial import Trial, Tried
+from flash_eval_pipeline.parity.development.trial import DevelopmentRun, Tried
 from flash_eval_pipeline.parity.differences import count_differences
 from flash_eval_pipeline.parity.golden.leaks import leak_warnings
 from flash_eval_pipeline.parity.records.summary import measured
@@ -22,7 +22,7 @@ _CAUSES = 3
 _GATE = {"pass": "clearly passed", "fail": "clearly failed", "unclear": "unclear"}
 
 
-def show_tried(trials: Sequence[Trial], tried: Sequence[Tried], as_json: bool) -> None:
+def show_tried(trials: Sequence[DevelopmentRun], tried: Sequence[Tried], as_json: bool) -> None:
     for warning in dict.fromkeys(f"{each.operation}: {warning}" for each in tried for warning in _warnings(each)):
         tell(f"Warning: {warning}")
     if as_json:

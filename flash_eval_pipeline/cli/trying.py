@@ -35,10 +35,13 @@ def try_out(
     contract = open_contract(contract_file, output)
 
     from flash_eval_pipeline.cli.tried import show_tried
-    from flash_eval_pipeline.parity.development.trial import Trial
+    from flash_eval_pipeline.parity.development.trial import DevelopmentRun
     from flash_eval_pipeline.workflows.choices import chosen_operations
 
-    trials = [Trial(contract, name, challengers or [], sample_size) for name in chosen_operations(contract, operations)]
+    trials = [
+        DevelopmentRun(contract, name, challengers or [], sample_size)
+        for name in chosen_operations(contract, operations)
+    ]
     tried = [each for trial in trials for each in trial.run(go_on)]
     show_tried(trials, tried, as_json)
     raise typer.Exit(Exit.UNDECIDED if any(each.is_stuck for each in tried) else 0)

@@ -28,6 +28,7 @@ _REMEDIES = {
 
 class LabelScorer(Scorer):
     tags = ("polarity_flip", "neutral_misclassification", "low_confidence_divergence")
+    picks_a_label = True
 
     def read(self, text: str, value: Any, request: Request | None) -> Reading:
         if label := self._named(text):

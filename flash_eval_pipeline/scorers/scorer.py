@@ -39,6 +39,7 @@ class Scorer:
     part: ClassVar[str | None] = None  # what a comparison's differences are named by, such as "field"
     holds_items: ClassVar[bool] = False  # its answers are lists of names
     is_prose: ClassVar[bool] = False  # its answers are for people, so pages render their Markdown
+    picks_a_label: ClassVar[bool] = False  # its answer is one of `labels`
     takes_tool_calls: ClassVar[bool] = False
     longest_answer: ClassVar[int] = MAX_ANSWER_CHARS
 

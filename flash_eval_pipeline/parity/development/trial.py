@@ -40,7 +40,7 @@ class Tried:
     change: Change | None = None
 
 
-class Trial:
+class DevelopmentRun:
     """Making one checks all that could fail before a call. Nothing is written or paid for until `run`."""
 
     def __init__(self, contract: Contract, operation: str, challengers: Sequence[str], most_rows: int) -> None:

@@ -26,7 +26,7 @@ def rule_by_truth(sample: Sample, output: str, scorer: Scorer) -> tuple[Quality 
 
 def are_both_wrong(sample: Sample, unusable: Output, scorer: Scorer) -> bool:
     """A lone word outside `labels` is a wrong class like any other, so it is no worse than a stored wrong one."""
-    if scorer.rules.scorer != "label" or unusable.stop != "complete" or not _WORD.fullmatch(unusable.output or ""):
+    if not scorer.picks_a_label or unusable.stop != "complete" or not _WORD.fullmatch(unusable.output or ""):
         return False
     truth = _truth(sample, scorer)
     return not isinstance(truth, str) and scorer.compare(truth, stored_reading(sample, scorer)).score == 0
