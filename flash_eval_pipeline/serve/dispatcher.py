@@ -18,11 +18,11 @@ from flash_eval_pipeline.serve.clients import Clients
 from flash_eval_pipeline.serve.questions import Question, Unevaluated
 from flash_eval_pipeline.serve.recorder import Recorder, note_answer, note_question, warn
 from flash_eval_pipeline.serve.router import Router
-from flash_eval_pipeline.serve.served import Served, watchers_of
 
 if TYPE_CHECKING:
     from flash_eval_pipeline.scorers.cascade.policy import Cascade
     from flash_eval_pipeline.serve.evaluated import Evaluated
+    from flash_eval_pipeline.serve.shadow import Shadow
 
 OnEvent = Callable[[StreamEvent], None]
 
@@ -47,7 +47,11 @@ class Dispatcher:
 
             self.evaluated = {name: evaluated.Evaluated(contract, name) for name in names}
         self._unevaluated, self._clients = Unevaluated(contract), Clients(contract)
-        self._watchers = watchers_of(contract, self._clients)
+        self._shadow: Shadow | None = None
+        if any(surface.shadow for surface in contract.surfaces.values()):
+            from flash_eval_pipeline.serve import shadow
+
+            self._shadow = shadow.Shadow(contract)
 
     @cached_property
     def uncallable(self) -> dict[str, str]:
@@ -66,13 +70,13 @@ class Dispatcher:
         """Load the SDKs in use now, which takes seconds, so that no user waits for it."""
         for key, has_fallback in set(self._models_in_use()):
             await self._clients.warm_up(key, has_fallback)
-        for watcher in self._watchers:
-            await watcher.start()
+        if self._shadow:
+            await self._shadow.start()
 
     async def close(self) -> None:
-        await asyncio.sleep(0)  # The last answer is still to be shown to the watchers.
-        for watcher in self._watchers:
-            await watcher.close()
+        if self._shadow:
+            await asyncio.sleep(0)  # The last answer's check is still to begin.
+            await self._shadow.close()
         await self._clients.close()
         await asyncio.to_thread(self.recorder.flush)
 
@@ -106,8 +110,8 @@ class Dispatcher:
             if isinstance(result, Response):
                 interaction.latency_ms = round((perf_counter() - started) * 1000, 3)
                 note_answer(interaction, call.key, result)
-                if self._watchers and self.contract.surfaces[interaction.surface].shadow:
-                    asyncio.get_running_loop().call_soon(self._show, call, result)
+                if self._shadow and self._shadow.draws(interaction):
+                    asyncio.get_running_loop().call_soon(self._check, self._shadow, call, result)
             return result
         finally:
             if interaction.output is None and not interaction.error:  # cancelled: a slow arm must answer for these
@@ -186,18 +190,11 @@ class Dispatcher:
     def _request(self, surface: str, key: str, question: Question) -> Request:
         return (self.evaluated.get(surface) or self._unevaluated).request_for(key, question)
 
-    def _show(self, call: LiveCall, response: Response) -> None:
+    def _check(self, shadow: "Shadow", call: LiveCall, response: Response) -> None:
         evaluated = self.evaluated[call.interaction.surface]
         try:
-            served = Served(
-                interaction=call.interaction,
-                baseline_request=evaluated.request_for(evaluated.baseline, call.question),
-                response=response,
-                answered_by=call.key,
-                escalated=call.escalated,
-            )
-            for watcher in self._watchers:
-                watcher.see(served)
+            request = evaluated.request_for(evaluated.baseline, call.question)
+            shadow.begin(call.interaction, response, request, escalated=call.escalated)
         except Exception as error:
             warn("A shadow check on '%s' failed with %s.", call.interaction.surface, type(error).__name__)
 

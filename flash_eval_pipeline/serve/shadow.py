@@ -8,10 +8,10 @@ from functools import partial
 from flash_eval_pipeline.core.calls import Call, Response
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
-from flash_eval_pipeline.core.interactions import ShadowPair
+from flash_eval_pipeline.core.interactions import Interaction, ShadowPair
+from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.parity.shadow.scoring import PairScorer, watched_models
 from flash_eval_pipeline.serve.recorder import logger, warn
-from flash_eval_pipeline.serve.served import Served
 from flash_eval_pipeline.serve.shadow_calls import ShadowCalls
 from flash_eval_pipeline.storage.interactions.writing import TrafficWriter
 
@@ -42,11 +42,14 @@ class Shadow:
         for key in set(self._baselines.values()):
             await self._calls.warm_up(key)
 
-    def see(self, served: Served) -> None:
-        call = served.interaction
-        scorer = None if call.fallback else self._scorers.get((call.surface, call.model))
-        if not scorer or _draw() >= self._contract.surfaces[call.surface].shadow:
-            return
+    def draws(self, call: Interaction) -> bool:
+        """Whether an answered call is to be checked. A fallback's answer says nothing about the model that failed."""
+        is_watched = (call.surface, call.model) in self._scorers and not call.fallback
+        return is_watched and _draw() < self._contract.surfaces[call.surface].shadow
+
+    def begin(self, call: Interaction, served: Response, request: Request, *, escalated: bool) -> None:
+        """`request` is the baseline's. This returns at once, and the check goes on in a task of its own."""
+        scorer = self._scorers[call.surface, call.model]
         pair = ShadowPair(
             trace_id=call.trace_id,
             time=call.time,
@@ -56,15 +59,15 @@ class Shadow:
             version=scorer.version,
             outcome="unanswered",
         )
-        if served.answered_by == self._baselines[call.surface]:
-            pair.outcome = "escalated" if served.escalated else "not_moved"
-            self._note_answer(pair, served.response)
+        if call.answered_by == self._baselines[call.surface]:
+            pair.outcome = "escalated" if escalated else "not_moved"
+            self._note_answer(pair, served)
             self._log(pair)
         elif len(self._checks) >= _MOST_WAITING:
             pair.reason = "Too many shadow calls were waiting for the baseline. Lower `shadow`."
             self._log(pair)
         else:
-            self._checks.add(check := asyncio.create_task(self._check(pair, served, scorer)))
+            self._checks.add(check := asyncio.create_task(self._check(pair, served, request, scorer)))
             check.add_done_callback(partial(self._finish, pair))
 
     async def close(self) -> None:
@@ -77,11 +80,11 @@ class Shadow:
         with suppress(OSError):
             await asyncio.to_thread(self._traffic.sync)
 
-    async def _check(self, pair: ShadowPair, served: Served, scorer: PairScorer) -> None:
-        pair.served_model, request = served.response.served_model, served.baseline_request
+    async def _check(self, pair: ShadowPair, served: Response, request: Request, scorer: PairScorer) -> None:
+        pair.served_model = served.served_model
         if answer := await self._calls.ask(Call(self._baselines[pair.surface], pair.trace_id, request), pair):
             self._note_answer(pair, answer)
-            pair.outcome = await asyncio.to_thread(scorer.outcome, served.response, answer, request)
+            pair.outcome = await asyncio.to_thread(scorer.outcome, served, answer, request)
 
     def _finish(self, pair: ShadowPair, check: asyncio.Task[None]) -> None:
         self._checks.discard(check)
