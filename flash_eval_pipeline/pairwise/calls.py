@@ -15,6 +15,7 @@ from flash_eval_pipeline.core.replies import reply_columns
 from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.llm.engine import ModelPlan, Scope, answer_calls, check_ready, plan_calls
 from flash_eval_pipeline.llm.estimates import likely_usage
+from flash_eval_pipeline.llm.formats.transcript import spoken_answer
 from flash_eval_pipeline.llm.pricing import price_schedule
 from flash_eval_pipeline.pairwise.controls import control_pairs, rests_on_controls
 from flash_eval_pipeline.pairwise.design import Design, Frozen, Pair
@@ -114,7 +115,7 @@ class Caller:
         return self._contract.models[model].provider == "recorded"
 
     def _judge_call(self, showing: Showing, attempt: int) -> Call:
-        first, second = (answer.text or "" for answer in _as_shown(*showing))
+        first, second = (spoken_answer(answer.text or "") for answer in _as_shown(*showing))
         asked = Request.plain(
             question(showing[0].input.prompt, showing[0].input.context, first, second, retry=attempt > 0),
             self._design.judge.settings,

@@ -1,12 +1,12 @@
 """The rows that an experiment stores. Every table is partitioned by `experiment_id`."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from flash_eval_pipeline.core.calls import Message, Stop
+from flash_eval_pipeline.core.calls import Message, Stop, split_stored_text, stored_text
 from flash_eval_pipeline.core.replies import ModelReply
 from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.llm.formats.stored import load_request
@@ -71,8 +71,12 @@ class ArmAnswer(ExperimentReply):
     @property
     def text(self) -> str | None:
         """What a user would have read. A refusal or an answer that was cut off is judged as it stands."""
-        shown = self.stop not in ("blocked", "failed") and self.output and not self.output.isspace()
-        return self.output if shown else None
+        shown = self.stop not in ("blocked", "failed")
+        if not (shown and self.output) or self.output.isspace():
+            return None
+        # A provider's ids for its tool calls would tell a rater whose answer this is.
+        words, calls = split_stored_text(self.output)
+        return stored_text(words, [replace(call, id=f"call_{n}") for n, call in enumerate(calls, start=1)])
 
     @property
     def length(self) -> int | None:

@@ -10,6 +10,7 @@ from flash_eval_pipeline.cli import app
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.calls import Usage, split_stored_text
 from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.pairwise.tables import EXPERIMENT_ANSWERS
 from flash_eval_pipeline.parity.golden.extract import extract
 from flash_eval_pipeline.parity.lock_file import Lock
 from flash_eval_pipeline.parity.plan import plan_runs
@@ -162,7 +163,8 @@ def test_training_bars_a_golden_conversation_but_not_the_system_prompt_that_all_
 
 
 def test_an_experiment_replays_requests_and_shows_the_judge_their_words(tmp_path):
-    with ModelServer(lambda request: verdict("tie") if request.model == "referee" else "Clear") as server:
+    call = Scripted("", tool_calls=[("weather", {"city": "Bergen"})])
+    with ModelServer(lambda request: verdict("tie") if request.model == "referee" else call) as server:
         project = Project(tmp_path)
         project.write_rows("log.jsonl", [{"request": shapes.OPENAI | {"logit_bias": {"5": 1}}}, {"request": {"a": 1}}])
         providers = {"cheap": "anthropic", "dear": "openai", "referee": "openai"}
@@ -171,11 +173,15 @@ def test_an_experiment_replays_requests_and_shows_the_judge_their_words(tmp_path
             surfaces={"ambient": {"model": "dear", "inputs": {"path": "log.jsonl", "fields": {"request": "request"}}}},
             judge={"model": "referee"},
         )
-        design = staged(project).frozen.design
+        stages = staged(project)
+    design = stages.frozen.design
     sent = {request.model: request for request in server.requests}
     assert sent["dear"].body == shapes.OPENAI | {"model": "dear", "logit_bias": {"5": 1}}
     assert sent["cheap"].body["tools"] == shapes.ANTHROPIC["tools"]
     assert f"tool: {shapes.RESULT}" in sent["referee"].prompt and shapes.PNG not in sent["referee"].prompt
+    assert sent["referee"].prompt.count('weather({"city": "Bergen"})') == 2
+    (pair,) = stages.frozen.pairs(stages.partition.read(EXPERIMENT_ANSWERS).rows)
+    assert pair.a.output != pair.b.output and pair.a.text == pair.b.text  # only the providers' ids differ
     assert design.left_out == {"a request of no known shape": 1} and "`logit_bias`" in design.losses[0]
 
 
