@@ -15,10 +15,13 @@ from flash_eval_pipeline.scorers.rules import ScoringRules
 from flash_eval_pipeline.scorers.scorer import Scorer
 
 
-def reference_caveats(rules: ScoringRules, samples: Sequence[Sample]) -> list[str]:
-    """What the stored answers hold and the scorer did not compare."""
+def reference_caveats(rules: ScoringRules, samples: Sequence[Sample], *, words_are_judged: bool = False) -> list[str]:
+    """What the stored answers hold and nothing compared. A referee may rule on an agent's plain texts."""
     scorer = Scorer(rules)
-    return scorer.not_compared(stored_reading(sample, scorer) for sample in samples)
+    stored = (stored_reading(sample, scorer) for sample in samples)
+    return scorer.not_compared(
+        each for each in stored if each.items or not (words_are_judged and scorer.takes_tool_calls)
+    )
 
 
 def answer_caveats(rules: ScoringRules, gates: Gates, scores: Sequence[Score]) -> list[str]:

@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from flash_eval_pipeline.core.contract.env_file import load_env_file
 from flash_eval_pipeline.core.contract.sources import FieldMap, Source
 from flash_eval_pipeline.core.errors import FlashEvalError, suggest
 from flash_eval_pipeline.storage.files import Row
@@ -41,7 +42,8 @@ def open_log(place: str, given: Mapping[str, str], days: int | None) -> Log:
     for part in ("id", "text", "baseline", "request", "response"):
         if given.get(part) == "":
             raise FlashEvalError(f"--field {part}= needs the name of a field.")
-    keys = _place_keys(place)
+    if "path" not in (keys := _place_keys(place)):
+        load_env_file(Path.cwd() / ".env")
     rows = list(islice(read_log(Source(**keys), Path.cwd()).rows, _ROWS_SEEN))
     if not rows:
         raise FlashEvalError(f"{place} has no rows.")

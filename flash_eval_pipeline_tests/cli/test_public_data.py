@@ -42,3 +42,12 @@ def test_finentity(tmp_path):
 def test_claims(tmp_path):
     (result,) = run_case("claims", tmp_path)
     assert (result["flagged"], result["fields"]) == (77, {"description": 77, "handler": 77})
+
+
+@pytest.mark.slow
+def test_the_claims_fields_reach_the_marts(tmp_path):
+    run_case("claims", tmp_path)
+    project = Project(tmp_path)
+    assert project.cli("reports").status == 0
+    rows = project.cli("query", "select name, answers from differences order by name", "--json").json["rows"]
+    assert rows == [{"name": "description", "answers": 77}, {"name": "handler", "answers": 77}]

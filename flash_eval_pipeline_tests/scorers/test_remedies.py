@@ -73,6 +73,12 @@ def test_only_parts_that_answers_hold_are_called_uncompared(name, stored, named)
     assert reference_caveats(scorer(name).rules, samples([json.dumps(stored)])) == expected
 
 
+def test_an_agents_plain_texts_are_called_uncompared_unless_a_referee_rules_on_them():
+    rules, stored = scorer("tool_calls").rules, samples(["On its way."])
+    assert "Their words were not compared" in reference_caveats(rules, stored)[0]
+    assert reference_caveats(rules, stored, words_are_judged=True) == []
+
+
 @pytest.mark.parametrize("edge", [0.4, -0.4])
 def test_the_band_can_be_strict_and_the_refusal_names_its_boundary(edge):
     texts = [json.dumps({"label": label, "score": score}) for label, score in [("neutral", edge), ("positive", 0.41)]]
