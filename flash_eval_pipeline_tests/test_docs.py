@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import shutil
 from pathlib import Path
 
 import pytest
@@ -14,6 +13,7 @@ from typer.testing import CliRunner
 
 from flash_eval_pipeline.cli import app
 from flash_eval_pipeline.core.contract import Contract
+from flash_eval_pipeline_tests.support.logs import logged, write_log
 from flash_eval_pipeline_tests.support.model_server import ModelServer
 from flash_eval_pipeline_tests.support.needs import REPOSITORY
 from flash_eval_pipeline_tests.support.project import Project
@@ -93,20 +93,16 @@ def test_the_command_reference_is_current():
 
 
 @pytest.mark.slow
-def test_the_first_project_page_works_as_written(tmp_path, monkeypatch):
-    shutil.copy(REPOSITORY / "flash_eval_pipeline/projects/demo/traces.jsonl", tmp_path)
+def test_the_guide_from_logs_works_as_written(tmp_path, monkeypatch):
+    write_log(tmp_path / "calls.jsonl.gz", (logged(n, "Sort it.", str(n), "ab"[n % 2]) for n in range(60)))
     monkeypatch.chdir(tmp_path)
-    with ModelServer(lambda request: "neutral" if "neutral" in request.prompt else '["Bitcoin"]') as server:
-        for key, address, provider in [
-            ("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", "anthropic"),
-            ("GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL", "google"),
-        ]:
-            monkeypatch.setenv(key, "unused")
-            monkeypatch.setenv(address, server.entry(provider)["base_url"])
-        for program, *words in commands_in(REPOSITORY / "docs" / "first-project.md"):
+    with ModelServer(lambda request: "ab"[int(request.prompt) % 2]) as server:
+        monkeypatch.setenv("OPENAI_API_KEY", "unused")
+        monkeypatch.setenv("OPENAI_BASE_URL", server.entry("openai")["base_url"])
+        for program, *words in commands_in(REPOSITORY / "docs" / "from-logs.md"):
             if program == "cd":
                 monkeypatch.chdir(words[0])
-            elif words not in (["review"], ["ui"]):  # these wait for a person; the browser tests drive them
+            else:
                 outcome = CliRunner().invoke(app, words, catch_exceptions=False)
                 assert outcome.exit_code == 0, (words, outcome.output)
     assert "**Approved** by Ada Lovelace" in Project(Path.cwd()).read(next(Path.cwd().glob("data/records/*/MSD-001*")))

@@ -181,7 +181,7 @@ def test_an_experiment_replays_requests_and_shows_the_judge_their_words(tmp_path
     assert f"tool: {shapes.RESULT}" in sent["referee"].prompt and shapes.PNG not in sent["referee"].prompt
     assert sent["referee"].prompt.count('weather({"city": "Bergen"})') == 2
     (pair,) = stages.frozen.pairs(stages.partition.read(EXPERIMENT_ANSWERS).rows)
-    assert pair.a.output != pair.b.output and pair.a.text == pair.b.text  # only the providers' ids differ
+    assert "id0" in pair.a.output and "id0" not in pair.a.text  # A provider's id would tell a rater whose this is.
     assert design.left_out == {"a request of no known shape": 1} and "`logit_bias`" in design.losses[0]
 
 
