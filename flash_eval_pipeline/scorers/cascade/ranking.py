@@ -1,8 +1,11 @@
 """The fitted score: the higher it is, the likelier a cheap answer is to match the baseline's."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from math import isqrt
 from operator import mul
+
+import numpy as np
 
 from flash_eval_pipeline.core.record import Record
 from flash_eval_pipeline.scorers.cascade.features import UNIT, CheapAnswer, Clues, checksum, clues, window, words
@@ -18,11 +21,26 @@ class WordWeights(Record):
     weights: dict[int, list[int]]  # a word's bucket to its weight in each prediction
 
     def predict(self, buckets: Collection[int]) -> list[int]:
-        rows = [row for bucket in buckets if (row := self.weights.get(bucket))]
-        if not rows:
+        if not (known := self.weights.keys() & buckets):
             return self.means
-        length = isqrt(10_000 * len(rows))
-        return [mean + 100 * sum(column) // length for mean, *column in zip(self.means, *rows, strict=True)]
+        length = isqrt(10_000 * len(known))
+        return [mean + 100 * total // length for mean, total in zip(self.means, self._table.sums(known), strict=True)]
+
+    @cached_property
+    def _table(self) -> "_Table":
+        return _Table(self.weights)
+
+
+class _Table:
+    """The weights as one array of whole numbers, whose rows add up many times faster than lists do."""
+
+    def __init__(self, weights: Mapping[int, list[int]]) -> None:
+        self._places = {bucket: place for place, bucket in enumerate(weights)}
+        self._rows = np.array(list(weights.values()), dtype=np.int64)
+
+    def sums(self, buckets: Collection[int]) -> list[int]:
+        totals: list[int] = self._rows[[self._places[bucket] for bucket in buckets]].sum(axis=0).tolist()
+        return totals
 
 
 class Ranker(Record):
