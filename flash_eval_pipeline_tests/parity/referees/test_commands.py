@@ -3,11 +3,16 @@
 import json
 import shutil
 
+import dagster as dg
 import duckdb
 import pytest
 
+from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.parity.lock_file import Amendment
+from flash_eval_pipeline.parity.referees.caveats import late_changes
 from flash_eval_pipeline.parity.referees.sheet import read_choices
+from flash_eval_pipeline_tests.defs.tools import definitions_of
 from flash_eval_pipeline_tests.review.tools import press, read_csv, review_command, write_csv
 from flash_eval_pipeline_tests.support.browser import open_tab
 from flash_eval_pipeline_tests.support.model_server import ModelServer
@@ -116,6 +121,27 @@ def test_ruling_on_the_page_takes_a_keystroke_each(awaiting):
         page.get_by_role("button", name="Finish").last.click()
         assert "SWAP" in process.communicate(timeout=300)[0]
     assert "2 of 100 answers are worse" in record_of(awaiting)
+
+
+def test_rulings_are_a_partitioned_asset_between_the_scores_and_the_gates(_awaiting):
+    graph = definitions_of(_awaiting).resolve_asset_graph()
+    rulings, gates = (graph.get(dg.AssetKey(name)) for name in ("rulings", "operation_gates"))
+    assert {key.path[0] for key in rulings.parent_keys} == {"sample_scores", "rules", "people_rulings"}
+    assert rulings.key in gates.parent_keys and rulings.partitions_def == gates.partitions_def
+
+
+@pytest.mark.parametrize(
+    ("change", "after_results", "said"),
+    [
+        ("job.referee.limit: 60 -> 90", ["job"], ["The number of people's rulings"]),
+        ('job.referee.judge.key: "one" -> "other"', ["job"], ["The judge"]),
+        ("job.referee.limit: 60 -> 90", [], []),
+        ("other.gates.standard: not set -> no_worse", ["job", "other"], []),
+    ],
+)
+def test_only_a_change_after_this_operations_results_stands_beside_its_decision(change, after_results, said):
+    amendment = Amendment(at=clock.now(), by="Ada", reason="Why", changes=[change], after_results=after_results)
+    assert [each.partition(" changed after")[0] for each in late_changes("job", [amendment])] == said
 
 
 def test_the_judges_calls_are_planned_kept_within_the_budget_and_audited_offline(tmp_path):
