@@ -13,11 +13,16 @@ models:
   haiku: {provider: anthropic, model: claude-haiku-4-5}
   flash: {provider: google, model: gemini-3.8-flash}
   flash-lite: {provider: google, model: gemini-3.5-flash-lite}
+  # A cascade keeps a cheap answer where it looks safe, and otherwise asks the baseline. It adds no calls to a run.
+  # To try one, list it under `challengers` and raise `sample_size`.
+  # cascade: {provider: cascade, first: [flash-lite, flash]}
 
 source:
   mongo: {uri_env: MONGODB_URI, database: app, collection: briefing_drafts}  # the last 14 days
   # path: traces.jsonl  # in place of `mongo`: a JSON Lines, JSON, CSV or Parquet export
-  sample_size: 100  # per operation; drawn once, then frozen
+  # Per operation; drawn once, then frozen. At 100, only a clear pass or fail is settled.
+  # About 1,000 settle all but the closest, and let a cascade save much.
+  sample_size: 100
   fields:  # where each part is in your rows, by dotted path
     operation: operation
     id: input_id
