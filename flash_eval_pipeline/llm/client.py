@@ -1,14 +1,12 @@
 """One model, called asynchronously: limits, retries and cost. It stores nothing."""
 
-import asyncio
 import re
-from collections.abc import AsyncGenerator
 from dataclasses import replace
 from time import monotonic
 
 from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt, wait_exponential, wait_random
 
-from flash_eval_pipeline.core.calls import Call, CallResult, CallState, NoAnswer, Response, StreamEvent
+from flash_eval_pipeline.core.calls import Call, CallResult, CallState, NoAnswer, Response
 from flash_eval_pipeline.core.contract.models import Model
 from flash_eval_pipeline.core.prices import PricePeriod
 from flash_eval_pipeline.core.requests import ToolCall
@@ -82,22 +80,6 @@ class ModelClient:
             return result
         timeout_ms = self._model.timeout_s * 1000 if state.timeouts else None
         return replace(result, attempts=state.attempts, timeouts=state.timeouts, timeout_ms=timeout_ms)
-
-    async def stream(
-        self, call: Call, state: CallState | None = None
-    ) -> AsyncGenerator[StreamEvent | CallResult, None]:
-        """The answer's events as they come, and last its result. Closing the stream early cancels the call."""
-        events: asyncio.Queue[StreamEvent | None] = asyncio.Queue()
-        state = state or CallState()
-        state.on_event = events.put_nowait
-        answering = asyncio.create_task(self.answer(call, state))
-        answering.add_done_callback(lambda _: events.put_nowait(None))
-        try:
-            while event := await events.get():
-                yield event
-            yield answering.result()
-        finally:
-            answering.cancel()
 
     def stop(self, reason: str) -> None:
         """Start no further attempt. Those in flight still land."""

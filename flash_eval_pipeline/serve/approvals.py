@@ -9,6 +9,16 @@ from flash_eval_pipeline.core.contract import Contract, load_contract
 from flash_eval_pipeline.serve.recorder import logger
 
 
+def has_records_to_check(contract: Contract) -> bool:
+    """Whether a surface serves anything but the baseline of the operation behind it."""
+    for name, surface in contract.surfaces.items():
+        if operation := contract.operation_behind(name):
+            served = {*contract.served_on(name), *filter(None, [surface.fallback])}
+            if served != {contract.operation(operation).baseline}:
+                return True
+    return False
+
+
 def warn_of_unapproved(contract: Contract) -> None:
     from flash_eval_pipeline.workflows.approved import unapproved
 

@@ -109,6 +109,7 @@ class Dispatcher:
             result = await self._from_cascade(call, on_event) or await self._from_model(call, on_event)
             if isinstance(result, Response):
                 interaction.latency_ms = round((perf_counter() - started) * 1000, 3)
+                interaction.cost_usd = None if None in call.costs else sum(filter(None, call.costs), 0.0)
                 note_answer(interaction, call.key, result)
                 if self._shadow and self._shadow.draws(interaction):
                     asyncio.get_running_loop().call_soon(self._check, self._shadow, call, result)
@@ -116,8 +117,6 @@ class Dispatcher:
         finally:
             if interaction.output is None and not interaction.error:  # cancelled: a slow arm must answer for these
                 interaction.error = "The application stopped waiting."
-            if call.costs and None not in call.costs:
-                interaction.cost_usd = sum(filter(None, call.costs), 0.0)
             self.recorder.call(interaction)
 
     async def stream(self, call: LiveCall, take: Callable[[list[StreamEvent]], Awaitable[None]]) -> CallResult:

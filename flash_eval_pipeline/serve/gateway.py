@@ -18,7 +18,7 @@ from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.interactions import Event
 from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.core.text import storable
-from flash_eval_pipeline.serve.approvals import warn_of_unapproved
+from flash_eval_pipeline.serve.approvals import has_records_to_check, warn_of_unapproved
 from flash_eval_pipeline.serve.dispatcher import Dispatcher
 from flash_eval_pipeline.serve.questions import NO_SETTINGS, Question, read_question
 from flash_eval_pipeline.serve.recorder import feedback_on, text_of
@@ -61,7 +61,7 @@ class Gateway:
 
     async def __aenter__(self) -> Self:
         await self._dispatcher.start()
-        if self._dispatcher.evaluated:
+        if has_records_to_check(self._dispatcher.contract):
             await asyncio.to_thread(warn_of_unapproved, self._dispatcher.contract)
         return self
 

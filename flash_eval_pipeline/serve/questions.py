@@ -29,11 +29,14 @@ def read_question(body: dict[str, Any], format: WireFormat) -> Request:
     if not (messages and isinstance(messages, list) and all(isinstance(each, dict) for each in messages)):
         raise FlashEvalError("`messages` must be a list of one or more objects, each with a `role`.")
     try:
-        return replace(read_body(body, format), settings=NO_SETTINGS)
+        request = read_body(body, format)
+        if not isinstance(request.sampling.get("thinking"), str | int | None):
+            raise TypeError
+        return replace(request, settings=NO_SETTINGS)
     except Unreadable as reason:
         raise FlashEvalError(f"This is {reason}. Check `messages` and `tools`.") from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise FlashEvalError("A field of this request has the wrong type. Check `messages` and `tools`.") from None
+        raise FlashEvalError("A field of this request has the wrong type. Check it against the API.") from None
 
 
 class Unevaluated:

@@ -22,14 +22,18 @@ def approved_finding(contract: Contract, operation: str, key: str) -> Finding | 
 def unapproved(contract: Contract) -> Iterator[tuple[str, str]]:
     """Each surface that serves something which no approved record supports, with the reason and the remedy."""
     for name, surface in contract.surfaces.items():
-        if not surface.operation:
+        if not (operation := contract.operation_behind(name)):
             continue
         limits = {key: surface.slices.get(key) for key in contract.served_on(name)}
         limits |= {surface.fallback: None} if surface.fallback else {}  # A fallback answers whatever comes.
-        limits.pop(str(contract.operation(surface.operation).baseline), None)
+        limits.pop(str(contract.operation(operation).baseline), None)
+        if not surface.operation:
+            for key in sorted(limits.keys() & (contract.operation(operation).challengers or [])):
+                yield name, f"It does not send '{key}' what was evaluated. Give it `operation: {operation}`."
+            continue
         for key, slices in limits.items():
             try:
-                doubt = _doubt(contract, surface.operation, key, slices)
+                doubt = _doubt(contract, operation, key, slices)
             except FlashEvalError as error:
                 doubt = str(error)
             if doubt:

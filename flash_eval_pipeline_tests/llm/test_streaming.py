@@ -2,7 +2,6 @@ import asyncio
 import json
 import socket
 import threading
-from contextlib import aclosing
 from dataclasses import replace
 
 import pytest
@@ -31,7 +30,9 @@ def with_client(entry, use):
 
 
 async def streamed(client):
-    return [item async for item in client.stream(CALL)]
+    events = []
+    result = await client.answer(CALL, CallState(on_event=events.append))
+    return [*events, result]
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
@@ -83,8 +84,10 @@ def test_a_piece_comes_before_the_stream_ends_and_closing_hangs_up():
         hung_up.set()
 
     async def first_piece(client):
-        async with aclosing(client.stream(CALL)) as stream:
-            text = (await anext(stream)).text
+        events = asyncio.Queue()
+        answering = asyncio.create_task(client.answer(CALL, CallState(on_event=events.put_nowait)))
+        text = (await events.get()).text
+        answering.cancel()
         return text, await asyncio.to_thread(hung_up.wait, 30)
 
     with socket.create_server(("127.0.0.1", 0)) as listener:

@@ -20,6 +20,7 @@ from flash_eval_pipeline.scorers.cascade.policy import Cascade
 from flash_eval_pipeline.serve import shadow
 from flash_eval_pipeline.storage.interactions.log import shadow_log
 from flash_eval_pipeline.workflows.approved import unapproved
+from flash_eval_pipeline_tests.support.cascades import run_stages
 from flash_eval_pipeline_tests.support.model_server import ModelServer, Scripted
 from flash_eval_pipeline_tests.support.project import Project
 from flash_eval_pipeline_tests.support.proxy import chat, running_proxy
@@ -50,9 +51,8 @@ def reply(request):
 
 
 @pytest.fixture(scope="module")
-def _evaluated(tmp_path_factory, _dagster_home):
-    with ModelServer(reply) as server, pytest.MonkeyPatch.context() as patch:
-        patch.setenv("DAGSTER_HOME", str(_dagster_home))
+def _evaluated(tmp_path_factory):
+    with ModelServer(reply) as server:
         project = Project(tmp_path_factory.mktemp("evaluated"))
         rows = (
             {"input_id": n, "input_text": story(n), "desk": desk(n), "haiku_output": "positive"} for n in range(SAMPLES)
@@ -84,12 +84,8 @@ def _evaluated(tmp_path_factory, _dagster_home):
                 }
             },
         )
-        results = {each["challenger"]: each for each in project.cli("run", "--json").json["results"]}
-        assert {key: each["decision"] for key, each in results.items()} == {
-            "cheap": "CONDITIONAL",
-            "tuned": "SWAP",
-            "mix": "SWAP",
-        }
+        results = {each.challenger.key: each for each in run_stages(project).findings}
+        assert [results[key].decision for key in ("cheap", "tuned", "mix")] == ["CONDITIONAL", "SWAP", "SWAP"]
         assert project.cli("approve", "--by", "Kim").status == 0
         yield server, project, results, [request.body for request in server.requests]
 
@@ -197,10 +193,10 @@ def test_a_policy_on_fresh_traffic_moves_and_flags_what_its_record_said(_evaluat
         sum(each.answered_by == "cheap" for each in answers),
         sum(each.text != "positive" for each in answers),
     )
-    moved_then = round(record["moved_share"] * record["samples"])
-    assert record["moved_share"] > 0.3
-    assert fisher_exact([[moved, 2000 - moved], [moved_then, record["samples"] - moved_then]]).pvalue > 0.05
-    assert record["flagged_interval"][0] <= flagged / 2000 <= record["flagged_interval"][1] <= 0.05
+    moved_then, (low, high) = record.cascade.moved, record.tally.flagged_interval
+    assert record.cascade.moved_share > 0.3
+    assert fisher_exact([[moved, 2000 - moved], [moved_then, record.tally.samples - moved_then]]).pvalue > 0.05
+    assert low <= flagged / 2000 <= high <= 0.05
 
 
 def test_a_cascade_streams_nothing_of_an_answer_that_it_does_not_keep(serving, server):
@@ -252,6 +248,12 @@ def test_a_slice_by_length_counts_the_text_as_the_run_did(serving):
 )
 def test_serving_beyond_the_verdict_is_warned_of(serving, model, surface, said):
     assert said in doubts(serving(model, **surface))
+
+
+def test_a_surface_that_forgets_its_operation_is_warned_of(serving):
+    project = serving("dear")
+    project.configure(surfaces={"tone": {"model": "tuned"}, "unrelated": {"model": "tuned"}})
+    assert doubts(project) == "It does not send 'tuned' what was evaluated. Give it `operation: tone`."
 
 
 def test_doctor_and_the_start_say_when_what_is_served_is_not_what_was_approved(serving, caplog):

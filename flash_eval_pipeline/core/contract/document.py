@@ -131,6 +131,11 @@ class Contract(AutomationKeys, LiveKeys, TrainingKeys):
         arms = (each.arms for each in self.experiments.values() if each.active and each.surface == surface)
         return list(dict.fromkeys([self.surfaces[surface].model, *(key for each in arms for key in each if each[key])]))
 
+    def operation_behind(self, surface: str) -> str | None:
+        """The operation that a surface names, else one that has its name or reads its traffic."""
+        alike = (name for name in self.operations if surface in (name, self.operation(name).source.traffic))
+        return self.surfaces[surface].operation or next(alike, None)
+
     def _listed(self, name: str) -> list[str]:
         own = self.operations[name].challengers
         return self.challengers if own is None else own

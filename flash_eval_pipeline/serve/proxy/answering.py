@@ -11,6 +11,7 @@ from flash_eval_pipeline.llm.translation import carry_over
 from flash_eval_pipeline.serve.dispatcher import Dispatcher, LiveCall
 from flash_eval_pipeline.serve.proxy.dialect import Dialect, HttpFailure, encoded
 
+_AN_ERROR = re.compile(rb'\s*{.*"error":\s*{', re.DOTALL)
 _AFTER_THE_CAUSE = re.compile(r': "|\. ')
 
 
@@ -94,8 +95,8 @@ class Answering:
         if state.status and state.status >= 400:
             fault = faults.from_response(state.status, {}, (state.body or b"").decode(errors="replace"))
             if fault.kind is FaultKind.REJECTED and state.status < 500 and state.status != 403:
-                is_json = (state.body or b"").lstrip().startswith(b"{")
-                own_words = state.body if self._is_own_format and is_json else None
+                # A cloud, or a server in front of the model, may word its errors in a format of its own.
+                own_words = state.body if self._is_own_format and _AN_ERROR.match(state.body or b"") else None
                 return HttpFailure(state.status, fault.said[:2000] or message, body=own_words)
             if state.status == 429 and fault.kind is FaultKind.BUSY:
                 return HttpFailure(429, message, "rate_limit_exceeded")

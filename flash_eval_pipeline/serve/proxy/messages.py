@@ -18,6 +18,7 @@ _ERROR_TYPES = {
     503: "overloaded_error",
     504: "timeout_error",
 }
+_EMPTY_TEXT = {"type": "text", "text": ""}
 _PASSED_ON = ("anthropic-version", "anthropic-beta")  # They decide what a body means, and what the reply looks like.
 _STOP = re.compile(rb'^event: ?message_stop|^data: ?{\s*"type":\s*"message_stop"', re.MULTILINE)
 
@@ -75,9 +76,6 @@ class Messages:
 
     def was_asked_for(self, raw_event: bytes) -> bool:
         return True
-
-
-_EMPTY_TEXT = {"type": "text", "text": ""}
 
 
 def _event(kind: str, **fields: object) -> bytes:

@@ -41,7 +41,7 @@ class Reloader:
         return True
 
     def check_approvals(self) -> None:
-        if self.dispatcher.evaluated and not self.is_quiet:
+        if not self.is_quiet and approvals.has_records_to_check(self.dispatcher.contract):
             subprocess.run([sys.executable, "-P", "-m", approvals.__name__, self._file], check=False)
 
     def _versions(self) -> list[tuple[int, int, int] | None]:

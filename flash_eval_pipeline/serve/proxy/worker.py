@@ -6,8 +6,8 @@ import os
 import signal
 import socket
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from aiohttp import web
 
@@ -16,6 +16,7 @@ from flash_eval_pipeline.serve.dispatcher import Dispatcher
 from flash_eval_pipeline.serve.proxy.answering import json_response
 from flash_eval_pipeline.serve.proxy.endpoints import respond
 from flash_eval_pipeline.serve.proxy.reloading import POLL_S, Reloader
+from flash_eval_pipeline.serve.recorder import logger
 
 _LONGEST_DRAIN_S = 300
 _BACKLOG = 2048
@@ -77,7 +78,8 @@ class Worker:
             if self._supervisor and os.getppid() != self._supervisor:  # It was killed, and can no longer stop us.
                 self._stopping.set()
             elif await asyncio.to_thread(self._reloader.poll):
-                await self._reloader.dispatcher.start()
+                with _never_fatal():
+                    await self._reloader.dispatcher.start()
                 earlier, self._dispatcher = self._dispatcher, self._reloader.dispatcher
                 background.create_task(self._retire(earlier))
                 background.create_task(asyncio.to_thread(self._reloader.check_approvals))
@@ -86,7 +88,8 @@ class Worker:
         while self._in_flight[dispatcher]:
             await asyncio.sleep(POLL_S)
         del self._in_flight[dispatcher]
-        await dispatcher.close()
+        with _never_fatal():
+            await dispatcher.close()
 
     async def _drained(self) -> None:
         """It waits at least once, for the requests that are on their way in."""
@@ -96,6 +99,14 @@ class Worker:
     def _stop(self) -> None:
         """A second signal cuts the drain short."""
         (self._giving_up if self._stopping.is_set() else self._stopping).set()
+
+
+@contextmanager
+def _never_fatal() -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        logger.exception("Something failed while the contract was being exchanged. Calls go on.")
 
 
 async def _comes(event: asyncio.Event, within_s: float) -> bool:
