@@ -67,6 +67,13 @@ def test_a_call_that_was_billed_at_another_tier_keeps_it(tmp_path):
     assert [sample.usage.service_tier for sample in samples] == ["flex", None]
 
 
+def test_worked_examples_do_not_make_calls_one_conversation(tmp_path):
+    rows = chats(4)
+    for row in rows:
+        row["request"]["messages"][1:1] = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Yes?"}]
+    assert not any("conversation" in warning for warning in setup_of(replay_project(tmp_path, rows)).warnings)
+
+
 def test_rows_that_are_no_reference_are_counted_by_reason(tmp_path):
     rows = chats(10)
     rows[0]["request"] = {"odd": "shape"}

@@ -1,6 +1,7 @@
 """What a reader should know about replaying a golden set's logged requests."""
 
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 
 from flash_eval_pipeline.core.calls import split_stored_text
 from flash_eval_pipeline.core.contract.models import Model, Settings
@@ -48,19 +49,21 @@ def _conversations(samples: Sequence[Sample], logged: _Logged) -> Iterator[str]:
     if any(sample.conversation_id for sample in samples):
         about, total = "", len({sample.conversation_id or (sample.input_id,) for sample in samples})
     else:
-        first = [next((turn.parts for turn in request.turns if turn.role == "user"), ()) for _, request in logged]
-        continued = {parts for parts, (_, request) in zip(first, logged, strict=True) if _has_history(request)}
-        about, total = "about ", len(continued) + sum(parts not in continued for parts in first) or len(samples)
+        about, total = "about ", len(samples) - _continued([request for _, request in logged])
     if total < len(samples):
         yield (
             f"The {len(samples):,} samples are turns of {about}{count(total, 'conversation')}"
-            f"{', to judge by their first messages' * bool(about)}. Turns of one conversation are not independent, "
+            f"{', to judge by their messages' * bool(about)}. Turns of one conversation are not independent, "
             "so the intervals are narrower than they should be."
         )
 
 
-def _has_history(request: Request) -> bool:
-    return any(turn.role == "assistant" for turn in request.turns)
+def _continued(requests: Sequence[Request]) -> int:
+    """How many are the start of another. A shared opening alone says nothing, since it may be worked examples."""
+    spoken = ([turn for turn in request.turns if turn.role in ("user", "assistant")] for request in requests)
+    chains = [list(accumulate(turns, lambda before, turn: hash((before, turn)), initial=0)) for turns in spoken]
+    starts = {start for chain in chains for start in chain[1:-1]}
+    return len({chain[-1] for chain in chains} & starts)
 
 
 def _missing_tools(logged: _Logged) -> Iterator[str]:
