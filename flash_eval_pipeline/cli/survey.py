@@ -1,5 +1,6 @@
 """`survey`: where the money in a log goes."""
 
+import shlex
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -41,7 +42,8 @@ def survey(
         return print_json(_document(found))
     show_operations(found)
     _show_cheaper(found.operations[:_OPERATIONS_SHOWN])
-    print_text(f"To test them: flash-eval init DIR --from {source}")
+    options = [word for field in fields or () for word in ("--field", field)] + ["--days", str(days)] * bool(days)
+    print_text(f"To test them: flash-eval init DIR --from {shlex.join([source, *options])}")
 
 
 def surveyed(source: str, fields: list[str] | None, days: int | None) -> "Survey":

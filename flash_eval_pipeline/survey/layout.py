@@ -63,6 +63,9 @@ def find_layout(rows: Sequence[Row], place: str, given: Mapping[str, str]) -> La
     _find_particulars(columns, fields)
     if not fields.keys() & {"request", "text"} and (text := _text_field(columns, set(fields.values()))):
         fields["text"] = text
+    is_a_bill = fields.keys() & {"usage", "input_tokens", "cost_usd"} and "model" in fields
+    if is_a_bill and not (answers or fields.keys() & {"request", "response", "text"}):
+        return Layout(fields, [], [])  # It can be surveyed, though none of its calls can be replayed.
     for part, key, known in (
         ("the id", "id", fields.keys() & {"id", "request"}),
         ("the request or the input text", "text", fields.keys() & {"request", "text"}),
@@ -138,7 +141,7 @@ def _answer_fields(columns: Columns, taken: set[str]) -> list[str]:
 
 
 def _find_particulars(columns: Columns, fields: dict[str, str]) -> None:
-    request_field = fields.get("request")
+    request_field, named = fields.get("request"), fields.get("operation")
     for part, patterns in _NAMES.items():
         if part in fields or (part == "articles" and request_field) or (part.endswith("_tokens") and "usage" in fields):
             continue
@@ -147,8 +150,15 @@ def _find_particulars(columns: Columns, fields: dict[str, str]) -> None:
             fields[part] = found
         elif free and part in _FIGURES:
             _refuse_slips(columns, part, free[0])
+    if (name := fields.get("operation")) and name != named and columns.share(name, _names_an_api) > 0.5:
+        fields["operation"] = ""
     if "id" not in fields and not request_field:
         fields.update([("id", name) for name in columns.names if _is_key(columns, name)][:1])
+
+
+def _names_an_api(value: Any) -> bool:
+    """A cloud's own log calls the method that was invoked its operation."""
+    return str(value).startswith(("InvokeModel", "ChatCompletions")) or value in ("Converse", "ConverseStream")
 
 
 def _refuse_slips(columns: Columns, part: str, name: str) -> None:

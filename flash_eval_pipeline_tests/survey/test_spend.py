@@ -75,6 +75,17 @@ def test_a_cost_that_cannot_be_read_is_named_and_not_replaced_by_a_listed_price(
     assert survey_of(rows, cost_usd="").cost_usd == pytest.approx(4 * 0.0035)
 
 
+def test_a_log_without_texts_still_shows_the_bill(survey_of):
+    counts = {"model": "gpt-4o", "prompt_tokens": 1000, "completion_tokens": 100}
+    survey = survey_of({"id": n, "feature": "aab"[n % 3], **counts} for n in range(30))
+    found = [(each.name, each.cost_usd, each.usable) for each in survey.operations]
+    assert found == [("a", pytest.approx(20 * 0.0035), 0), ("b", pytest.approx(10 * 0.0035), 0)]
+
+
+def test_a_clouds_name_for_its_method_is_no_operation(survey_of):
+    assert len(survey_of(row | {"operation": "InvokeModel"} for row in mixed_log(90)).operations) == 3
+
+
 def test_a_short_log_gives_no_annual_figure(survey_of):
     survey = survey_of(calls(5, days=1))
     assert survey.days is None and cheaper(survey)["gpt-6-luna"].annual_savings_usd is None
