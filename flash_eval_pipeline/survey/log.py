@@ -1,7 +1,7 @@
 """A log that is named on the command line, with its fields worked out, ready to be read call by call."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -15,6 +15,7 @@ from flash_eval_pipeline.storage.sources import Extraction, detect_format, read_
 from flash_eval_pipeline.survey.layout import Layout, find_layout
 
 _ROWS_SEEN = 1000
+_CHARS_SEEN = 20_000_000  # Rows with images are too large for a thousand to be held.
 _DATABASE_DAYS = 14
 _DATABASE_URL = re.compile(r"(mongodb|postgres|mysql|mariadb|sqlite|mssql|oracle|duckdb)[\w+]*://")
 
@@ -44,7 +45,7 @@ def open_log(place: str, given: Mapping[str, str], days: int | None) -> Log:
             raise FlashEvalError(f"--field {part}= needs the name of a field.")
     if "path" not in (keys := _place_keys(place)):
         load_env_file(Path.cwd() / ".env")
-    rows = list(islice(read_log(Source(**keys), Path.cwd()).rows, _ROWS_SEEN))
+    rows = list(_first(read_log(Source(**keys), Path.cwd()).rows))
     if not rows:
         raise FlashEvalError(f"{place} has no rows.")
     if format := next(filter(None, map(detect_format, rows)), None):
@@ -60,6 +61,14 @@ def open_log(place: str, given: Mapping[str, str], days: int | None) -> Log:
     fields: dict[str, Any] = {"timestamp": None} if "sql" in keys and not is_dated else {}
     fields |= {part: name or None for part, name in layout.fields.items()}
     return Log(place, Source(**keys, fields=FieldMap(**fields)), layout)
+
+
+def _first(rows: Iterator[Row]) -> Iterator[Row]:
+    chars = 0
+    for row in islice(rows, _ROWS_SEEN):
+        yield row
+        if (chars := chars + len(str(row.values))) > _CHARS_SEEN:
+            return
 
 
 def _time_of_document(rows: list[Row], keys: dict[str, Any], layout: Layout) -> dict[str, str]:
