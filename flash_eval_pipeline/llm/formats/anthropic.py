@@ -16,7 +16,7 @@ def read_settings(body: dict[str, Any], draft: Draft) -> None:
     draft.take(body, stop="stop_sequences")
     match choice := body.get("tool_choice"):
         case {"type": "tool", "name": str(name)} | {"type": "tool", "toolName": str(name)}:
-            draft.only(*(["anthropic"] if "name" in choice else []))
+            draft.only("anthropic", provided="name" in body["tool_choice"])
             draft.forced_tool = name
         case {"type": "auto" | "any" | "none" | "required" as word}:
             draft.only("anthropic")

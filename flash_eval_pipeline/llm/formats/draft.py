@@ -27,9 +27,9 @@ class Draft:
     _awaited: dict[str, str] = field(default_factory=dict)  # tool calls without a result so far: id to name
     _calls: int = 0
 
-    def only(self, *formats: WireFormat) -> None:
-        """What was just read is valid in these formats alone. With none, a framework wrote it."""
-        self.formats.intersection_update(formats)
+    def only(self, *formats: WireFormat, provided: bool = True) -> None:
+        """What was just read is valid in these formats alone. With none, or unless `provided`, a framework wrote it."""
+        self.formats.intersection_update(formats if provided else ())
 
     def add(self, role: Role, parts: list[Part]) -> None:
         """Tool calls join the assistant's turn before them, and results join other results."""

@@ -71,7 +71,7 @@ def _read_message(role: str, message: dict[str, Any], draft: Draft) -> None:
 
 def _narrow(role: str, message: dict[str, Any], draft: Draft) -> None:
     if "parts" in message:
-        draft.only(*(["google"] if message.keys() <= {"role", "parts"} and role in ("user", "model") else []))
+        draft.only("google", provided=message.keys() <= {"role", "parts"} and role in ("user", "model"))
         return
     keys = {key for key, value in message.items() if value}
     possible = {
@@ -131,7 +131,7 @@ def read_tools(tools: Any, draft: Draft) -> None:
                 draft.only("anthropic")
                 _add_tool(name, tool, schema, draft)
             case {"name": str(name)} if tool.get("type", "function") == "function":
-                draft.only(*(["responses"] if "type" in tool and "inputSchema" not in tool else []))
+                draft.only("responses", provided="type" in tool and "inputSchema" not in tool)
                 _add_tool(name, tool, tool.get("parameters", tool.get("inputSchema")), draft)
             case {"type": str(kind)} if kind.startswith(_BUILT_IN_TOOLS):
                 draft.skip_content("the provider's own tools")

@@ -63,7 +63,7 @@ def _chat_part(part: dict[str, Any], draft: Draft) -> list[Part] | None:
         case {"type": "refusal", "refusal": str(text)}:
             return _text(text)
         case {"type": "input_audio" | "file" as kind}:
-            draft.only(*(["openai"] if kind in part else []))
+            draft.only("openai", provided=kind in part)
             return draft.skip_content(f"`{kind}` content")
     return None
 
@@ -136,8 +136,8 @@ def _framework_part(part: dict[str, Any], draft: Draft) -> list[Part] | None:
         case {"type": "tool_call"}:
             found = draft.call(part.get("id"), part.get("name"), part.get("arguments", part.get("args")))
         case {"type": "tool_call_response"}:
-            output = read_output(part.get("response", part.get("result")), draft)
-            found = draft.result(part.get("id"), part.get("name"), output)
+            returned = read_output(part.get("response", part.get("result")), draft)
+            found = draft.result(part.get("id"), part.get("name"), returned)
         case {"type": "blob", "mime_type": str(kind), "content": str(data)}:
             found = _inline(kind, data, draft)
         case {"type": "uri", "modality": "image", "uri": str(url)} | {"type": "image", "image": str(url)}:

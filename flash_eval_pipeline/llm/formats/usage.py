@@ -48,6 +48,7 @@ def read_usage(value: object) -> Usage | None:
     if not isinstance(document, Mapping) or document.get("unit") not in (None, "TOKENS"):
         return None
     counts = _counts(document)
+    usage: Usage | None
     if "prompt_token_count" in counts:
         usage = _gemini(counts)
     elif "input" in counts:
