@@ -53,7 +53,7 @@ def split(samples: Sequence[Kinship], golden_hash: str) -> Split:
     its copies on one side the certifying part would not be a fair sample.
     """
     wordings = {sample.input_id: sample.wording for sample in samples}
-    least = max(_LEAST_RECURRING, _RECURRING_SHARE * len(samples))
+    least = max(_LEAST_RECURRING, int(_RECURRING_SHARE * len(samples)))
     recurring = {wording for wording, copies in Counter(wordings.values()).items() if copies > least}
     groups = {}
     for sample in samples:
