@@ -28,8 +28,8 @@ class BaselineCalls:
         usages = {name: each if each and each.prompt_tokens else None for name, each in _usages(bench, samples).items()}
         return cls(
             _filled({name: call_cost(usage, price) for name, usage in usages.items()}),
-            _filled({name: usage and usage.prompt_tokens for name, usage in usages.items()}),
-            _filled({name: usage and usage.output_tokens for name, usage in usages.items()}),
+            _filled({name: usage.prompt_tokens if usage else None for name, usage in usages.items()}),
+            _filled({name: usage.output_tokens if usage else None for name, usage in usages.items()}),
             _latencies(bench, samples),
         )
 

@@ -91,7 +91,7 @@ def clues(request_words: set[int], request_length: int, answers: Sequence[CheapA
         UNIT * len(said - request_words) // max(len(said), 1),
         UNIT * reading.cleaned,
         UNIT * (reading.confidence is not None),
-        *(int(UNIT * min(abs(stated or 0), 100)) for stated in (reading.confidence, reading.score)),
+        *(min(abs(int(UNIT * stated)), 100 * UNIT) if stated else 0 for stated in (reading.confidence, reading.score)),
     ]
     for other in answers[1:]:
         likeness = scorer.compare(other.reading, reading).score
