@@ -16,7 +16,7 @@ _RESAMPLES = 2000
 _HALVINGS = 50
 
 
-def clopper_pearson(hits: float, trials: int, tail: float = _TAIL) -> Interval:
+def clopper_pearson(hits: float, trials: float, tail: float = _TAIL) -> Interval:
     """The exact interval of a share."""
     low = special.betaincinv(hits, trials - hits + 1, tail) if hits > 0 else 0.0
     high = special.betaincinv(hits + 1, trials - hits, 1 - tail) if hits < trials else 1.0
