@@ -13,7 +13,9 @@ def need(available, what):
 
 
 def shared(name):
-    """A folder of public data with known answers, kept beside the repository."""
-    folder = REPOSITORY.parent / "shared" / name
-    need(folder.is_dir(), f"the public data in ../shared/{name}")
-    return folder
+    """A folder of public data with known answers, kept beside the repository. A clone without it skips, in CI too."""
+    data = REPOSITORY.parent / "shared"
+    if not data.is_dir():
+        pytest.skip("needs the public data in ../shared")
+    need((data / name).is_dir(), f"the public data in ../shared/{name}")
+    return data / name
