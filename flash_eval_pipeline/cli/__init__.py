@@ -18,10 +18,10 @@ from flash_eval_pipeline.cli import (
     trying,
     warehouse,
 )
-from flash_eval_pipeline.cli.shell import FriendlyErrors
+from flash_eval_pipeline.cli.steps import CommandsBySteps
 
 app = typer.Typer(
-    cls=FriendlyErrors,
+    cls=CommandsBySteps,
     help="Decide, operation by operation, whether a cheaper model can replace the one in production.",
     no_args_is_help=True,
     add_completion=False,
