@@ -58,7 +58,7 @@ def test_a_clear_failure_stops_early_and_an_edit_shows_what_it_mended(tmp_path, 
     project.write("prompt.md", "Take care.\nRate: {{ input_text }}\n")
     shown = project.cli("try").stdout
     assert f"{wrong} mended and 0 newly flagged, of 30 rows" in shown and "+ 'Take care.'" in shown
-    # Six looks share 5%: 0.95^n falls below 0.05 / 6 at n = 94, and the next round ends at 102.
+    # Six looks share 10%: 0.95^n falls below 0.1 / 6 at n = 80, and the next round ends at 102.
     assert re.search(r"102 of 200 +clearly passed", shown)
     assert project.cli("try", "--go-on", "--json").result["answered"] == 200
 

@@ -11,7 +11,8 @@ Outlook = Literal["pass", "fail", "unclear"]
 
 _FIRST_ROUND = 30
 _GROWTH = 1.5
-_WRONG_STOPS = 0.05  # in each direction; the rounds share it, since each look is another chance to err
+_WRONG_STOPS = 0.10  # a bound in each direction; the rounds share it, since each look is another chance to err
+_WIDEST_TAIL = 0.025
 
 
 def round_sizes(rows: int) -> list[int]:
@@ -24,7 +25,7 @@ def round_sizes(rows: int) -> list[int]:
 
 def outlook(tally: Tally, gates: Gates, rounds: int) -> Outlook:
     """Whether the gate is clearly passed or failed, however the missing answers would turn out."""
-    tail = _WRONG_STOPS / rounds
+    tail = min(_WRONG_STOPS / rounds, _WIDEST_TAIL)
     if gates.standard == "no_worse":
         if not (net := tally.no_worse):
             return "unclear"
