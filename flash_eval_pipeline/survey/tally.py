@@ -59,8 +59,8 @@ class CallTally:
             self.tokens[model].add(usage)
             cost = cost or (call_cost_usd(model, usage, day) if model else None)
         elif call.request and call.response and model not in self.tokens:
-            lengths = len(transcript(call.request)), len(call.response.output)
-            self.guessed_tokens[model].add(Usage(*(length // _CHARS_PER_TOKEN + 1 for length in lengths)))
+            asked, answered = len(transcript(call.request)), len(call.response.output)
+            self.guessed_tokens[model].add(Usage(asked // _CHARS_PER_TOKEN + 1, answered // _CHARS_PER_TOKEN + 1))
         if cost is not None:
             self.costed += 1
             self.cost_usd += cost

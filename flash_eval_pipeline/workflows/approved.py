@@ -16,7 +16,7 @@ from flash_eval_pipeline.parity.verdict.findings import Finding
 def approved_finding(contract: Contract, operation: str, key: str) -> Finding | None:
     """A challenger's result in the newest approved record that has one."""
     results = _approved_results(contract, operation, key)
-    return results and _finding(results, key)
+    return _finding(results, key) if results else None
 
 
 def unapproved(contract: Contract) -> Iterator[tuple[str, str]]:

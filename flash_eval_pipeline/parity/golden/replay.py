@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
+from typing import Any, cast
 
 from flash_eval_pipeline.core.calls import split_stored_text
 from flash_eval_pipeline.core.contract.models import Model, Settings
@@ -30,7 +31,7 @@ def translation_warnings(golden: GoldenSet, rules: Rules) -> Iterator[str]:
     prompted: dict[str, tuple[Model, Settings]] = {}
     for key, each in rules.models.items():
         if each.is_called:
-            model = Model.model_construct(provider=each.provider, model=each.model, base_url=each.address)
+            model = Model.model_construct(provider=cast(Any, each.provider), model=each.model, base_url=each.address)
             (replaying if each.replays else prompted)[key] = model, each.settings
     requests = [request for each in golden.samples if replaying and (request := each.logged_request)]
     yield from loss_warnings(requests, replaying)
