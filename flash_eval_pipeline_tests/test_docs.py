@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import typer.main
 import yaml
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 from typer.testing import CliRunner
 
 from flash_eval_pipeline.cli import app
@@ -20,6 +20,7 @@ from flash_eval_pipeline_tests.support.project import Project
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 SHARED = ("--contract", "--output", "--json")
+DAGSTERS_OWN = ("ops:", "storage:")  # how the examples of Dagster's configuration begin
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -48,13 +49,32 @@ def test_commands_and_their_options_exist(page):
             known[name].make_context(" ".join(name), words[len(name) + 1 :])
 
 
+def check_contract_example(block):
+    """A fragment need not name every model, so each key is checked alone."""
+    for key, value in yaml.safe_load(block).items():
+        TypeAdapter(Contract.model_fields[key].annotation).validate_python(value)
+
+
 @each_page
 def test_contract_examples_use_real_keys(page):
     for block in blocks(page, "yaml"):
-        example = yaml.safe_load(block)
-        if example.keys() & Contract.model_fields.keys():
-            for key, value in example.items():  # a fragment need not name every model, so each key alone
-                TypeAdapter(Contract.model_fields[key].annotation).validate_python(value)
+        if not block.startswith(DAGSTERS_OWN):
+            check_contract_example(block)
+
+
+@pytest.mark.parametrize("block", ["gatse: {min_samples: 5}", "gates: {min_sample: 5}"])
+def test_a_misspelt_key_in_an_example_is_caught(block):
+    with pytest.raises((KeyError, ValidationError)):
+        check_contract_example(block)
+
+
+def test_help_lists_every_command_once():
+    listed = re.findall(r"^  (\w+) ", CliRunner().invoke(app, ["--help"]).stdout.partition("1. ")[2], re.MULTILINE)
+    assert sorted(listed) == sorted({words[0] for words in all_commands()})
+
+
+def test_the_manual_stays_short():
+    assert sum(len(page.read_text().split()) for page in PAGES) <= 19_000
 
 
 @each_page
