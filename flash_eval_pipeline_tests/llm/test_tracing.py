@@ -120,7 +120,7 @@ def test_a_failing_langfuse_warns_once_and_fails_no_call(
     async def use(gateway):
         for _ in range(3):
             await converse(gateway)
-            await asyncio.to_thread(gateway._recorder.flush)
+            await asyncio.to_thread(gateway._dispatcher.recorder.flush)
 
     with_gateway(project, use)
     (warning,) = caplog.messages
