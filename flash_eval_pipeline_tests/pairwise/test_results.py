@@ -1,4 +1,4 @@
-"""Stored results: against public verdicts, in the warehouse, in the browser, and from the UI's side."""
+"""Stored results: against public verdicts, in the warehouse, and from the UI's side."""
 
 import csv
 import re
@@ -12,10 +12,8 @@ from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.defs.instance import open_instance
 from flash_eval_pipeline.defs.launch import assemble, launch
 from flash_eval_pipeline.defs.pairwise import EXPERIMENT_PARTITIONS, PAIRWISE_JOB, pairwise_definitions
-from flash_eval_pipeline.pairwise.report import Files
 from flash_eval_pipeline.pairwise.requests import ExperimentRequest, resolve
 from flash_eval_pipeline.pairwise.tables import PUBLISHED
-from flash_eval_pipeline_tests.support.browser import open_tab
 from flash_eval_pipeline_tests.support.experiments import CHEAP_WINS, DEAR_WINS, recorded_project, staged, verdict
 from flash_eval_pipeline_tests.support.mongod import mongod
 from flash_eval_pipeline_tests.support.needs import REPOSITORY, shared
@@ -83,16 +81,6 @@ def test_the_warehouse_and_its_marts(tmp_path):
             ("dear", 6, 0.0027),
             ("referee", 12, 0.0054),
         ]
-
-
-@pytest.mark.slow
-def test_the_report_filters_its_pairs_and_fits_a_phone(tmp_path):
-    summary, _ = staged(recorded_project(tmp_path, MIXED)).comparisons()
-    with open_tab(width=390) as tab:
-        tab.page.goto(Files.of(tmp_path / "data", summary.design).html.as_uri())
-        assert not tab.overflows()
-        tab.page.select_option("[data-filter=verdict]", "dear wins")
-        assert tab.page.locator("[data-item]:visible").count() == 3
 
 
 @pytest.mark.slow

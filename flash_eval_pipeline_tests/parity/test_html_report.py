@@ -9,6 +9,7 @@ from flash_eval_pipeline.parity.records import explorer
 from flash_eval_pipeline.parity.records.details import stored_records
 from flash_eval_pipeline.parity.records.html import render_html
 from flash_eval_pipeline.parity.records.trend import MOST_DATES, trend_of
+from flash_eval_pipeline.parity.shown import slice_in_words
 from flash_eval_pipeline.parity.tables import OPERATION_GATES, stored_dates
 from flash_eval_pipeline_tests.support.awkward import AWKWARD, MARKUP_ITEM, awkward_project
 from flash_eval_pipeline_tests.support.browser import open_tab
@@ -37,9 +38,19 @@ def texts(page, selector):
 def test_the_verdicts_come_first_with_their_figures(project):
     page = parsed(project)
     # 13 of 59 and 2 of 60; a call costs $0.0003 against $0.00015, a thousand times a day.
+    # The intervals are SciPy's.
     assert texts(page, "#verdicts td") == [
-        *("cheap", "STAY", "too many flagged", "22.0%", "5%", "-11.9", "none (50.0% forgone)", "$0"),
-        *("cheap", "SWAP", "all gates hold (gate not settled)", "3.3%", "5%", "-3.3", "50.0%", "$54.75"),
+        *("STAY too many flagged", "Settled", "22.0% flagged 12.3% to 34.7%", "5%", "59 of 60", "-11.9"),
+        "none 50.0% forgone",
+        *(
+            "SWAP all gates hold",
+            "Not settled needs about 663 samples",
+            "3.3% flagged 0.4% to 11.5%",
+            "5%",
+            "60",
+            "-3.3",
+        ),
+        "50.0% $54.75 a year",
     ]
     assert texts(page, ".heat td") == ["58", "2", "0", "97%"]
     assert texts(page, "#MSD-001 .bars th")[:2] == ["extra_entity", "missed_entity"]
@@ -66,7 +77,7 @@ def test_what_is_not_known_is_shown_as_unknown(tmp_path):
     assert outcome.status == 1, outcome.stderr
     page = parsed(project)
     assert texts(page, "#verdicts tr:last-child td") == [
-        *("silent", "No decision", "unanswered calls", "unknown", "5%", "unknown", "unknown", "unknown")
+        *("No decision unanswered calls", "Open", "unknown", "5%", "0 of 60", "unknown", "unknown")
     ]
     assert [text.split()[0].rstrip(":") for text in texts(page, "figure .empty")] == ["Unknown", "Unknown"]
     assert "$0" not in page.css_first("main").text()
@@ -132,3 +143,15 @@ def test_the_report_works_alone_in_a_browser_and_text_stays_text(project, tmp_pa
         page.emulate_media(media="print")
         assert page.locator(".filters").is_hidden()
         assert page.locator("#verdicts").is_visible()
+
+
+@pytest.mark.parametrize(
+    ("condition", "words"),
+    [
+        ({"age": {"$gte": 2, "$lt": 5}}, "age is at least 2 and age is under 5"),
+        ({"site": "é", "tier": {"$in": [1, 2]}}, 'site is "é" and tier is one of [1, 2]'),
+        ({"$or": [{"site": "a"}]}, '{"$or": [{"site": "a"}]} holds'),
+    ],
+)
+def test_a_slice_is_told_in_words(condition, words):
+    assert slice_in_words(condition) == words

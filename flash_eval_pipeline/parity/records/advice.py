@@ -33,7 +33,7 @@ class Action:
         share, dollars = finding.advised.share, finding.advised.usd
         saving = "" if share is None else f", which saves {percent(share)}"
         saving += "" if dollars is None else f", or {usd(dollars)} a year"
-        doubt = " The sample does not settle its gate." if finding.tally.settled is False else ""
+        doubt = " The sample does not settle its gate." if finding.is_settled is False else ""
         doubt += "" if self.is_safe else " This is conditional, so it does not count as a safe saving."
         return f"Swap to {finding.challenger.key}{condition}{saving}.{doubt}"
 
@@ -58,7 +58,7 @@ class Advice:
         if self.total_usd is None:
             return f"A saving can be made{where}. Set `daily_volume` to see it in dollars."
         unknown = sum(finding.advised.usd is None for finding in safe)
-        unsettled = sum(finding.advised.usd or 0 for finding in safe if finding.tally.settled is False)
+        unsettled = sum(finding.advised.usd or 0 for finding in safe if finding.is_settled is False)
         return f"{'At least ' * bool(unknown)}{usd(self.total_usd)} a year can safely be saved{where}." + (
             f" Of that, {usd(unsettled)} rests on gates that the sample does not settle." if unsettled else ""
         )
@@ -77,10 +77,10 @@ def best_action(record: DecisionRecord) -> Action:
         if finding.decision in ("SWAP", "CONDITIONAL") and (finding.advised.share is None or finding.advised.share > 0)
     ]
     # A cascade cannot save more than its cheap model alone, whatever its smaller sample makes of it.
-    outright = {each.challenger.key for each in worthwhile if each.decision == "SWAP" and each.tally.settled}
+    outright = {each.challenger.key for each in worthwhile if each.decision == "SWAP" and each.is_settled}
     best = max(
         (each for each in worthwhile if not (each.cascade and each.cascade.keeps in outright)),
-        key=lambda each: (_is_safe(each), each.tally.settled is not False, each.advised.share or 0),
+        key=lambda each: (_is_safe(each), each.is_settled is not False, each.advised.share or 0),
         default=None,
     )
     undecided = [finding for finding in results.findings if finding.decision is None]

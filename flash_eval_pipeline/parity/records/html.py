@@ -10,7 +10,7 @@ from flash_eval_pipeline.parity.records.details import DecisionRecord
 from flash_eval_pipeline.parity.records.explorer import explore
 from flash_eval_pipeline.parity.records.figures import Figures
 from flash_eval_pipeline.parity.records.trend import MOST_DATES, trend_of
-from flash_eval_pipeline.parity.shown import shown_answer, shown_turns
+from flash_eval_pipeline.parity.shown import shown_answer, shown_turns, slice_in_words
 from flash_eval_pipeline.parity.tables import stored_dates
 from flash_eval_pipeline.parity.verdict.diagnostics import NO_LABEL
 from flash_eval_pipeline.reporting.html import render_page
@@ -28,6 +28,7 @@ def render_html(records: Sequence[DecisionRecord]) -> str:
         explorer=explore(records),
         shown_turns=shown_turns,
         shown_answer=shown_answer,
+        slice_in_words=slice_in_words,
         advice=advise(records),
         caveats=run_caveats(records),
         told=cascades,

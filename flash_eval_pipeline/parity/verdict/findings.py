@@ -71,8 +71,21 @@ class Finding(Record):
     @property
     def saving_in_words(self) -> str:
         """The advised share, for a table. A STAY saves nothing, and says what it forgoes."""
-        forgone = self.decision == "STAY" and (self.saving_share or 0) > 0
-        return f"none ({percent(self.saving_share)} forgone)" if forgone else percent(self.advised.share)
+        if self.decision != "STAY":
+            return percent(self.advised.share)
+        return f"none ({percent(self.saving_share)} forgone)" if (self.saving_share or 0) > 0 else "none"
+
+    @property
+    def advised_slices(self) -> dict[str, Tally]:
+        """The slices that pass, where the advice is to swap for slices only."""
+        is_sliced = self.decision == "CONDITIONAL" and self.tally.state == "fail"
+        return {name: self.slices[name] for name in self.passing_slices if is_sliced}
+
+    @property
+    def is_settled(self) -> bool | None:
+        """Of the gate that the advice rests on: a failure overall can be settled while a slice's pass is not."""
+        slices = self.advised_slices.values()
+        return all(part.settled for part in slices) if slices else self.tally.settled
 
     @property
     def advised(self) -> Saving:
