@@ -29,7 +29,8 @@ class Names:
     def near_misses(self) -> Iterator[str]:
         """A name is known if the contract has it, also as a provider's name for a model, or if more rows have it."""
         contract = self._contract
-        for kind, keys in zip(self._rows, (contract.models, contract.experiments, contract.surfaces), strict=True):
+        sections = [list(contract.models), list(contract.experiments), list(contract.surfaces)]
+        for kind, keys in zip(self._rows, sections, strict=True):
             known = {_bare(key): key for key in keys}
             if kind == "model":
                 known = {_bare(model.model): key for key, model in contract.models.items() if model.model} | known
