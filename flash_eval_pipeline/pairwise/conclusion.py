@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import ceil
 
 from flash_eval_pipeline.pairwise.matchups import Matchup
-from flash_eval_pipeline.pairwise.stats.regression import Regression
+from flash_eval_pipeline.pairwise.stats.regression import SIDES, Regression
 from flash_eval_pipeline.pairwise.stats.win_rates import Rate
 from flash_eval_pipeline.pairwise.summary import Arm, Summary
 from flash_eval_pipeline.reporting.formats import count, percent, percent_range, usd
@@ -28,7 +28,7 @@ class Takeaway:
     @property
     def cheaper(self) -> Preference:
         """Model b, unless model a is known to cost less."""
-        a, b = (self.arm(side).spending.per_call_usd for side in ("a", "b"))
+        a, b = (self.arm(side).spending.per_call_usd for side in SIDES)
         return "a" if a is not None and b is not None and a < b else "b"
 
     @property

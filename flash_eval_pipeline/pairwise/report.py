@@ -69,10 +69,9 @@ def _charts(takeaway: Takeaway) -> dict[str, Markup | None]:
     }
     estimates = [_estimate(name, found) for name, found in (summary.ranking or rates).items()]
     measure = Axis("Beats an average model" if summary.ranking else f"Win rate of {subject}", charts.share)
-    rate = takeaway.win_rate
-    quality = summary.ranking or {
-        arm.model: rate and (rate if arm.model == subject else rate.mirrored()) for arm in arms
-    }
+    quality, rate = summary.ranking, takeaway.win_rate
+    if rate and not quality:
+        quality = {arm.model: rate if arm.model == subject else rate.mirrored() for arm in arms}
     priced = [
         (cost, _estimate(arm.model, quality.get(arm.model)))
         for arm in arms

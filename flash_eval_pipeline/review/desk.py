@@ -64,7 +64,8 @@ class Desk:
         state = {file: file.stat().st_mtime_ns for file in files if file.exists()}
         if state != self._opened[0]:
             lock = read_lock(self.contract)
-            tasks = {name: Task(self._labels(lock, name), each and Results(each)) for name, each in latest.items()}
+            results = {name: Results(each) for name, each in latest.items() if each}
+            tasks = {name: Task(self._labels(lock, name), results.get(name)) for name in latest}
             self._opened = state, tasks
         return self._opened[1]
 

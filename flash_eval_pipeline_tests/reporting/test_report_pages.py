@@ -6,9 +6,12 @@ from contextlib import contextmanager
 import pytest
 
 from flash_eval_pipeline.pairwise.report import Files
+from flash_eval_pipeline_tests.parity.test_replay import replay_project
 from flash_eval_pipeline_tests.review.tools import run_apart
 from flash_eval_pipeline_tests.support.browser import open_tab
+from flash_eval_pipeline_tests.support.cascades import run_stages
 from flash_eval_pipeline_tests.support.experiments import CHEAP_WINS, DEAR_WINS, recorded_project, staged, verdict
+from flash_eval_pipeline_tests.support.logs import logged
 from flash_eval_pipeline_tests.support.long_texts import assert_shown_whole, long_experiment
 from flash_eval_pipeline_tests.support.project import Project
 
@@ -195,3 +198,18 @@ def test_the_top_card_has_one_subject_and_a_judge_failure_shows_its_cause(browse
 def test_a_long_pair_is_shown_whole(browser, tmp_path):
     with opened(browser, experiment_report(staged(long_experiment(tmp_path))), width=375) as tab:
         assert_shown_whole(tab, listed(tab.page))
+
+
+def test_a_logged_conversation_shows_its_tool_calls_and_fetches_no_image(browser, tmp_path):
+    photo = {"type": "image_url", "image_url": {"url": "https://example.test/box.png?signature=secret"}}
+    row = logged(0, "Be brief.", [{"type": "text", "text": "Where is this?"}, photo], {"order": 7})
+    wrong = logged(0, None, "", {"order": 8})["response"]["choices"][0]["message"]
+    row["request"]["messages"] += [wrong, {"role": "tool", "tool_call_id": "c1", "content": "No such order."}]
+    project = replay_project(tmp_path, [row], {"provider": "recorded", "path": "cheap.jsonl"}, scorer="tool_calls")
+    project.write_rows("cheap.jsonl", [{"input_id": "call-0", "output": wrong}])
+    with opened(browser, (run_stages(project).partition.records_dir / "report.html").as_uri()) as tab:
+        assert [words(turn) for turn in tab.page.locator(".turn").all()] == [
+            *("tools find_order", "system Be brief.", "user Where is this? [image at https://example.test/box.png]"),
+            *('assistant find_order({"order": 8})', "tool No such order."),
+        ]
+        assert words(listed(tab.page).locator("tbody")).endswith("order 7 8")
