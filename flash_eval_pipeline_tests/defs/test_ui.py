@@ -13,9 +13,11 @@ from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.defs.instance import dagster_home, open_instance
 from flash_eval_pipeline_tests.defs.tools import FLASH_EVAL, free_port, listening, live_project, started, wait_until
 from flash_eval_pipeline_tests.support.browser import open_tab
+from flash_eval_pipeline_tests.support.cascades import cascade_project
 from flash_eval_pipeline_tests.support.model_server import ModelServer, Scripted
 from flash_eval_pipeline_tests.support.needs import REPOSITORY
 from flash_eval_pipeline_tests.support.project import label_project
+from flash_eval_pipeline_tests.support.shadow import log_pairs, pairs, watch
 
 
 def test_a_port_in_use_is_explained(tmp_path):
@@ -40,7 +42,10 @@ def finished_run(instance, job):
 
 @pytest.mark.slow
 def test_a_partition_is_materialized_from_the_ui_and_its_record_read_there(tmp_path):
-    project, port = label_project(tmp_path, wrong=2), free_port()
+    """With every optional step: a cascade, a referee, and shadow checks."""
+    truth = {"referee": "truth", "source": {"fields": {"truth": "right"}}}
+    project, port = cascade_project(tmp_path, row=lambda n: {"right": "positive"}, **truth), free_port()
+    log_pairs(watch(project, model="mix"), pairs(["flagged"] * 10, model="mix"))
     shutil.copy(REPOSITORY / "workspace.yaml", tmp_path)
     environment = os.environ | {"DAGSTER_HOME": str(dagster_home(project.contract.output_dir))}
     command = [sys.executable, "-m", "dagster", "dev", "-w", "workspace.yaml", "--port", port]
@@ -59,12 +64,19 @@ def test_a_partition_is_materialized_from_the_ui_and_its_record_read_there(tmp_p
         page.goto(f"http://127.0.0.1:{port}/assets/decision_records?view=events")
         page.get_by_text("Show Markdown").first.click()
         dialog.get_by_text("MSD-001: sentiment").wait_for()
-        assert "2 of 60 answers" in dialog.inner_text()
+        assert "100 of 300 answers" in dialog.inner_text()
+        for asset in ("cascade_policies", "cascade_routes", "rulings"):
+            assert instance.get_latest_materialization_event(dg.AssetKey(asset))
+        page.goto(f"http://127.0.0.1:{port}/locations/flash_eval_pipeline.definitions:defs/jobs/shadow")
+        page.get_by_role("button", name="Materialize all").click()
+        page.get_by_text("Launched run").wait_for()
+        assert finished_run(instance, "shadow").is_success
+        page.goto(f"http://127.0.0.1:{port}/assets/shadow_checks?view=checks&checkDetail=no_alarm")
+        page.get_by_text("shadow alarm for 'mix' on 'mood'").first.wait_for(timeout=60_000)
         page.goto("about:blank")
         assert finished_run(instance, "reports").is_success
-    assert project.cli("query", "select decision from model_comparison", "--json").json["rows"] == [
-        {"decision": "SWAP"}
-    ]
+    rows = project.cli("query", "select challenger, decision from model_comparison", "--json").json["rows"]
+    assert {row["challenger"]: row["decision"] for row in rows} == {"cheap": "STAY", "mix": "SWAP"}
 
 
 def ask(port, query):
