@@ -111,7 +111,9 @@ def test_a_gzip_that_swells_is_refused_without_being_unpacked(tmp_path, name, st
         list(read_rows(path, columns=[]))
 
 
-@pytest.mark.parametrize("content", [gzip.compress(lines(*"abcdef"))[:-12], lines("plain")])
+@pytest.mark.parametrize(
+    "content", [gzip.compress(lines(*"abcdef"), mtime=0)[:-12], lines("plain")], ids=["cut", "plain"]
+)
 def test_a_broken_gzip_is_named(tmp_path, content):
     (tmp_path / "a.jsonl.gz").write_bytes(content)
     with pytest.raises(FlashEvalError, match=r"a\.jsonl\.gz is not a whole gzip file"):
