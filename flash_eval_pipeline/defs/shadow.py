@@ -17,8 +17,8 @@ ALERTS = "alerts"  # a list of texts, each of which is posted once
 
 def shadow_definitions(contract: Contract) -> dg.Definitions:
     checks = [
-        dg.AssetCheckSpec("no_alarm", asset=SHADOW_CHECKS.name, description="No flagged share is above its limit."),
-        dg.AssetCheckSpec("is_watching", asset=SHADOW_CHECKS.name, description="Each alarm could be raised."),
+        dg.AssetCheckSpec("no_alarm", asset=SHADOW_CHECKS.name, description="Fails on a share above its limit."),
+        dg.AssetCheckSpec("is_watching", asset=SHADOW_CHECKS.name, description="Fails if no alarm could rise."),
     ]
 
     @dg.multi_asset(specs=[live_spec(SHADOW_DAYS), live_spec(SHADOW_CHECKS)], check_specs=checks)
@@ -57,6 +57,5 @@ def shadow_definitions(contract: Contract) -> dg.Definitions:
 
 
 def _checked(name: str, faults: list[str], severity: dg.AssetCheckSeverity) -> dg.AssetCheckResult:
-    return dg.AssetCheckResult(
-        check_name=name, passed=not faults, severity=severity, description="\n\n".join(faults) or None
-    )
+    said = " ".join(fault.replace("\n", ": ") for fault in faults)  # Dagster shows it on one line.
+    return dg.AssetCheckResult(check_name=name, passed=not faults, severity=severity, description=said or None)
