@@ -1,4 +1,4 @@
-"""The whole way with a real model, on the CPU. docs/training.md has the figures that `pytest -s` prints."""
+"""The whole way with a real model, on the CPU. `pytest -s` prints its figures."""
 
 import asyncio
 
