@@ -12,13 +12,10 @@ from flash_eval_pipeline.cli.shell import (
     GoldenOption,
     JsonOption,
     local,
-    open_contract,
     print_json,
-    tell,
 )
 from flash_eval_pipeline.cli.survey import SOURCE_HELP, DaysOption, FieldsOption, show_operations, surveyed
 from flash_eval_pipeline.cli.terminal import print_table, print_text
-from flash_eval_pipeline.core import clock
 
 app = typer.Typer()
 
@@ -31,21 +28,9 @@ def demo(
     as_json: JsonOption = False,
 ) -> None:
     """Run the bundled example, with no key and no network."""
-    from flash_eval_pipeline.cli import parity_runs
-    from flash_eval_pipeline.cli.experiment_runs import run_experiment
-    from flash_eval_pipeline.cli.scaffold import make_demo
-    from flash_eval_pipeline.pairwise.wording import conclusion
-    from flash_eval_pipeline.parity.spending import Permission
+    from flash_eval_pipeline.cli.demo import run_demo
 
-    make_demo(folder)
-    tell("Replaying answers recorded from small open models (SmolLM2) on model-written news. Prices are examples.")
-    contract = open_contract(folder / "contract.yaml", folder / "data")
-    where = f"--contract {folder / 'contract.yaml'}"
-    summary = run_experiment(contract, "demo_ambient", "ambient", ["chat-135m", "chat-360m"], sample_size=12)
-    tell(f"Pairwise experiment: {conclusion(summary)}\nTo see it: flash-eval compare --experiment demo_ambient {where}")
-    records = parity_runs.run_parity(contract, list(contract.operations), clock.today(), None, Permission())
-    tell(f"To see the runs in Dagster: flash-eval ui {where}")
-    parity_runs.show_results(records, as_json)
+    run_demo(folder, as_json)
 
 
 @app.command()

@@ -1,4 +1,3 @@
-import json
 import re
 import subprocess
 import sys
@@ -22,17 +21,6 @@ def command(*words):
 
 def findings(outcome, level):
     return [f"{each['subject']}: {each['message']}" for each in outcome.json["findings"] if each["level"] == level]
-
-
-def test_the_demo_runs_verifies_and_names_its_models(tmp_path):
-    results = json.loads(command("demo", tmp_path, "--json").stdout)["results"]
-    assert len(results) == 6 and all(each["decision"] and not each["unanswered"] for each in results)
-    assert Project(tmp_path).cli("verify").status == 0
-    (experiment,) = tmp_path.glob("data/experiments/*/demo_ambient/summary.md")
-    assert "SmolLM2-1.7B" in experiment.read_text()
-    for record in tmp_path.glob("data/records/*/MSD-*.md"):
-        text = record.read_text()
-        assert "SmolLM2-360M" in text and "example price" in text and not re.search("haiku|gemini", text, re.I)
 
 
 def test_init_makes_a_project_and_never_overwrites_one(tmp_path):

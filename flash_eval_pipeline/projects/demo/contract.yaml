@@ -1,80 +1,77 @@
-# The demo: can a cheaper open model stand in for SmolLM2-360M-Instruct?
+# The demo: an invented outdoor shop runs three operations on SmolLM2-1.7B. Where can SmolLM2-360M replace it?
 # It replays recorded answers, so it needs no key and no network. README.md says how they were made.
 id: DEMO-001
 start_date: 2026-12-15
 
-baseline: smollm2-360m
-challengers: [smollm2-360m-q4, smollm2-135m]
-baseline_reruns: 1
+baseline: smollm2-1.7b
+challengers: [smollm2-360m]
+baseline_reruns: 0  # The log has the baseline's answers, tokens and latencies, so it is never called.
 
 models:
+  # The example prices are in proportion to each model's number of parameters.
+  smollm2-1.7b:
+    provider: openai
+    base_url: http://127.0.0.1:8081/v1
+    model: SmolLM2-1.7B-Instruct-Q4_0
+    price: {input: 0.85, output: 3.40, note: example price}
   smollm2-360m:
     provider: recorded
     path: recorded/smollm2-360m.jsonl
     model: SmolLM2-360M-Instruct-Q8_0
-    temperature: 0
-    max_tokens: 128
-    price: {input: 0.10, output: 0.40, note: example price}
-  smollm2-360m-q4:
-    provider: recorded
-    path: recorded/smollm2-360m-q4.jsonl
-    model: SmolLM2-360M-Instruct-Q4_0
-    temperature: 0
-    max_tokens: 128
-    price: {input: 0.06, output: 0.24, note: example price}
-  smollm2-135m:
-    provider: recorded
-    path: recorded/smollm2-135m.jsonl
-    model: SmolLM2-135M-Instruct-Q8_0
-    temperature: 0
-    max_tokens: 128
-    price: {input: 0.04, output: 0.16, note: example price}
-  # The pairwise experiment: two of the same models, with recordings of their own, and a judge.
+    price: {input: 0.18, output: 0.72, note: example price}
+  # The cascade asks the small model first, and the baseline only where that answer is in doubt.
+  cascade: {provider: cascade, first: [smollm2-360m]}
+
+  # The pairwise experiment's two contestants, and its judge.
   chat-135m:
     provider: recorded
     path: recorded/experiment/chat-135m.jsonl
     model: SmolLM2-135M-Instruct-Q8_0
     temperature: 0
     max_tokens: 128
-    price: {input: 0.04, output: 0.16, note: example price}
+    price: {input: 0.0675, output: 0.27, note: example price}
   chat-360m:
     provider: recorded
     path: recorded/experiment/chat-360m.jsonl
     model: SmolLM2-360M-Instruct-Q8_0
     temperature: 0
     max_tokens: 128
-    price: {input: 0.10, output: 0.40, note: example price}
+    price: {input: 0.18, output: 0.72, note: example price}
   judge-1.7b:
     provider: recorded
     path: recorded/experiment/judge-1.7b.jsonl
     model: SmolLM2-1.7B-Instruct-Q4_0
     temperature: 0
     max_tokens: 256
-    price: {input: 0.30, output: 1.20, note: example price}
+    price: {input: 0.85, output: 3.40, note: example price}
 
 source:
-  path: traces.jsonl
+  path: log.jsonl.gz
   sample_size: all
-  fields: {baseline: stored_answer}
+  fields: {id: id, request: request, response: response, latency_ms: latency_ms}
 
-operations:
-  entity_extraction:
-    scorer: entities
-    prompt: prompts/entities.md
-    aliases: alias_table/aliases.csv
+operations:  # The daily volumes are examples.
+  order_details:
+    scorer: json
     daily_volume: 50000
-  sentiment_analysis:
+  review_sentiment:
     scorer: label
-    system: prompts/sentiment-system.md
-    prompt: prompts/sentiment.md
+    labels: [positive, negative]
+    challengers: [smollm2-360m, cascade]
     daily_volume: 50000
-    slices:
-      short: {text_length: {$lte: 200}}
-  theme_extraction:
-    scorer: themes
-    prompt: prompts/themes.md
+  search_department:
+    scorer: label
+    labels: [clothing, camping, electronics, food]
+    challengers: [smollm2-360m, cascade]
     daily_volume: 50000
 
 surfaces:
-  ambient: {model: smollm2-360m, inputs: ambient.jsonl}
-judge: {model: judge-1.7b, structured: true}
+  ambient: {model: chat-360m, inputs: ambient.jsonl}
+judge:
+  model: judge-1.7b
+  structured: true
+  rubric:
+    accuracy: true to the user's figures
+    tone: warm and direct, not judging
+    actionability: the user knows what to do
+    specificity: names real amounts and merchants

@@ -1,38 +1,8 @@
-# The demo against local llama.cpp servers: the recordings are made with this contract.
-# Keep it the same as contract.yaml, except for where the answers come from.
+# The demo's pairwise experiment against local llama.cpp servers: recorded/experiment/ is made with this contract.
 id: DEMO-001
 start_date: 2026-12-15
 
-baseline: smollm2-360m
-challengers: [smollm2-360m-q4, smollm2-135m]
-baseline_reruns: 1
-
 models:
-  smollm2-360m:
-    provider: openai
-    base_url: http://127.0.0.1:8081/v1
-    concurrency: 1
-    model: SmolLM2-360M-Instruct-Q8_0
-    temperature: 0
-    max_tokens: 128
-    price: {input: 0.10, output: 0.40, note: example price}
-  smollm2-360m-q4:
-    provider: openai
-    base_url: http://127.0.0.1:8082/v1
-    concurrency: 1
-    model: SmolLM2-360M-Instruct-Q4_0
-    temperature: 0
-    max_tokens: 128
-    price: {input: 0.06, output: 0.24, note: example price}
-  smollm2-135m:
-    provider: openai
-    base_url: http://127.0.0.1:8083/v1
-    concurrency: 1
-    model: SmolLM2-135M-Instruct-Q8_0
-    temperature: 0
-    max_tokens: 128
-    price: {input: 0.04, output: 0.16, note: example price}
-  # The pairwise experiment: two of the same models, with recordings of their own, and a judge.
   chat-135m:
     provider: openai
     base_url: http://127.0.0.1:8083/v1
@@ -40,7 +10,7 @@ models:
     model: SmolLM2-135M-Instruct-Q8_0
     temperature: 0
     max_tokens: 128
-    price: {input: 0.04, output: 0.16, note: example price}
+    price: {input: 0.0675, output: 0.27, note: example price}
   chat-360m:
     provider: openai
     base_url: http://127.0.0.1:8081/v1
@@ -48,7 +18,7 @@ models:
     model: SmolLM2-360M-Instruct-Q8_0
     temperature: 0
     max_tokens: 128
-    price: {input: 0.10, output: 0.40, note: example price}
+    price: {input: 0.18, output: 0.72, note: example price}
   judge-1.7b:
     provider: openai
     base_url: http://127.0.0.1:8084/v1
@@ -56,31 +26,15 @@ models:
     model: SmolLM2-1.7B-Instruct-Q4_0
     temperature: 0
     max_tokens: 256
-    price: {input: 0.30, output: 1.20, note: example price}
-
-source:
-  path: traces.jsonl
-  sample_size: all
-  fields: {baseline: stored_answer}
-
-operations:
-  entity_extraction:
-    scorer: entities
-    prompt: prompts/entities.md
-    aliases: alias_table/aliases.csv
-    daily_volume: 50000
-  sentiment_analysis:
-    scorer: label
-    system: prompts/sentiment-system.md
-    prompt: prompts/sentiment.md
-    daily_volume: 50000
-    slices:
-      short: {text_length: {$lte: 200}}
-  theme_extraction:
-    scorer: themes
-    prompt: prompts/themes.md
-    daily_volume: 50000
+    price: {input: 0.85, output: 3.40, note: example price}
 
 surfaces:
-  ambient: {model: smollm2-360m, inputs: ambient.jsonl}
-judge: {model: judge-1.7b, structured: true}
+  ambient: {model: chat-360m, inputs: ambient.jsonl}
+judge:
+  model: judge-1.7b
+  structured: true
+  rubric:
+    accuracy: true to the user's figures
+    tone: warm and direct, not judging
+    actionability: the user knows what to do
+    specificity: names real amounts and merchants
