@@ -41,14 +41,17 @@ def init(
     ] = None,
     fields: FieldsOption = None,
     days: DaysOption = None,
+    is_eval_001: Annotated[
+        bool, typer.Option("--eval-001", help="Without --from: Haiku against Flash, on financial news in MongoDB.")
+    ] = False,
 ) -> None:
-    """Make a new project: a contract, and starter prompts and an alias table where it needs them."""
+    """Make a new project: a contract, and the prompts and alias table that it needs."""
     from flash_eval_pipeline.cli.scaffold import make_from_proposal, make_starter, require_no_contract
     from flash_eval_pipeline.survey.proposal import propose
 
     require_no_contract(folder)
     if source is None:
-        make_starter(folder)
+        make_starter(folder, is_eval_001=is_eval_001)
         return print_text(
             f"Made {folder / 'contract.yaml'}. Next, in that folder:\n"
             "  1. Name your models and source in contract.yaml, and put production's prompts in prompts/.\n"

@@ -10,7 +10,8 @@ from operator import getitem
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, CommentedMap
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap
 
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.contract import Contract
@@ -22,6 +23,7 @@ from flash_eval_pipeline.survey.proposal import GAP, PROMPT_GAP, Proposal
 SCHEMA_FILE = "contract.schema.json"
 
 _PROJECTS = Path(str(files("flash_eval_pipeline"))) / "projects"
+_BLANK = ["starter", "blank"]  # EVAL-001's files, with those about its models and its news replaced
 _HIDDEN = ("gitignore", "env.example")  # shipped without their dot, so that packaging tools ignore neither
 _NULL = "tag:yaml.org,2002:null"
 _KEY_VARIABLES = {"anthropic": "ANTHROPIC_API_KEY", "google": "GEMINI_API_KEY", "openai": "OPENAI_API_KEY"}
@@ -44,7 +46,7 @@ def contract_schema() -> str:
 def make_demo(folder: Path) -> None:
     """A folder that holds the demo already is kept as it is, with whatever the user has tried in it."""
     if not (folder / "recorded").is_dir() or not (folder / "live.yaml").is_file():
-        _copy("demo", folder)
+        _copy(["demo"], folder)
 
 
 def require_no_contract(folder: Path) -> None:
@@ -52,17 +54,25 @@ def require_no_contract(folder: Path) -> None:
         raise FlashEvalError(f"{target} exists already. Name a new or empty folder.")
 
 
-def make_starter(folder: Path) -> None:
-    _copy("starter", folder)
-    _write_contract(folder, _starter_contract())
+def make_starter(folder: Path, *, is_eval_001: bool) -> None:
+    contract = _starter_contract(folder, is_eval_001)
+    if is_eval_001:
+        _copy(["starter"], folder)
+        _write_contract(folder, contract)
+    else:
+        _make(folder, contract, _BLANK)
 
 
 def make_from_proposal(folder: Path, proposal: Proposal) -> list[str]:
-    """The starter, with only the files that the proposal needs. Gives the variables that must be set."""
-    contract = _filled(_starter_contract(), proposal)
-    operations = proposal.operations.values()
-    named = {keys[key] for keys in operations for key in ("prompt", "aliases") if key in keys}
-    _copy("starter", folder, lambda path: path.parent == Path() or path.as_posix() in named or _explains(path, named))
+    """Gives the variables that must be set."""
+    contract = _filled(_starter_contract(folder, proposal.is_eval_001), proposal)
+    return _make(folder, contract, ["starter"] if proposal.is_eval_001 else _BLANK)
+
+
+def _make(folder: Path, contract: CommentedMap, projects: list[str]) -> list[str]:
+    """A project with only the files and variables that its contract needs."""
+    named = {keys[key] for keys in contract["operations"].values() for key in ("prompt", "aliases") if key in keys}
+    _copy(projects, folder, lambda path: path.parent == Path() or path.as_posix() in named or _explains(path, named))
     for prompt in (folder / name for name in named if not (folder / name).exists()):
         prompt.parent.mkdir(exist_ok=True)
         prompt.write_text(PROMPT_GAP, encoding="utf-8")
@@ -81,11 +91,16 @@ def _explains(path: Path, named: set[str]) -> bool:
 def _variables(contract: Contract) -> list[str]:
     keys = [_KEY_VARIABLES[model.provider] for model in contract.models.values() if not model.first]
     mongo, sql = contract.source.mongo, contract.source.sql
-    return list(dict.fromkeys(filter(None, [*keys, mongo and mongo.uri_env, sql and sql.url_env])))
+    addresses = [mongo.uri_env] if mongo else [sql.url_env] if sql else []
+    return list(dict.fromkeys([*keys, *addresses]))
 
 
-def _starter_contract() -> CommentedMap:
+def _starter_contract(folder: Path, is_eval_001: bool) -> CommentedMap:
     contract: CommentedMap = YAML().load(_PROJECTS / "starter" / "contract.yaml")
+    if not is_eval_001:
+        gates, contract = contract["gates"], YAML().load(_PROJECTS / "blank" / "contract.yaml")
+        contract.update(id=free_name(folder.resolve().name, ()), gates=gates)
+        contract.yaml_set_comment_before_after_key("gates", before=f"\n{_GATES}")
     contract["start_date"] = clock.today()
     return contract
 
@@ -129,18 +144,18 @@ def _write_contract(folder: Path, contract: CommentedMap) -> None:
     (folder / "contract.yaml").write_text(text.getvalue() + _JUDGE, encoding="utf-8")
 
 
-def _copy(project: str, folder: Path, is_wanted: Callable[[Path], bool] = lambda _: True) -> None:
-    """Nothing is overwritten: a clash is found before the first file is written."""
-    origin = _PROJECTS / project
+def _copy(projects: list[str], folder: Path, is_wanted: Callable[[Path], bool] = lambda _: True) -> None:
+    """A later project's file takes the place of an earlier one's. Nothing of the user's is overwritten."""
     copies = {
-        file: folder / (f".{file.name}" if file.name in _HIDDEN else file.relative_to(origin))
+        folder / (f".{file.name}" if file.name in _HIDDEN else file.relative_to(origin)): file
+        for origin in map(_PROJECTS.joinpath, projects)
         for file in sorted(origin.rglob("*"))
         if file.is_file() and is_wanted(file.relative_to(origin))
     }
-    for target in (folder / "contract.yaml", *copies.values()):
+    for target in (folder / "contract.yaml", *copies):
         if target.exists() and not target.name.startswith("."):
             raise FlashEvalError(f"{target} exists already. Name a new or empty folder.")
-    for file, target in copies.items():
+    for target, file in copies.items():
         if not target.exists():
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, target)

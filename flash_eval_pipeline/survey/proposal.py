@@ -7,6 +7,7 @@ from typing import Any
 
 from flash_eval_pipeline.core.contract.operations import Gates
 from flash_eval_pipeline.core.contract.scoring import scorer_entry
+from flash_eval_pipeline.core.contract.sources import FieldMap
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.reporting.formats import count
 from flash_eval_pipeline.storage.files.listing import is_url
@@ -28,6 +29,7 @@ KeyPath = tuple[str, ...]
 @dataclass
 class Proposal:
     source: dict[str, Any]
+    is_eval_001: bool  # the log is that example's export, so its models, prompts and aliases apply
     baseline_reruns: int = 1
     models: dict[str, dict[str, Any]] = field(default_factory=dict)
     operations: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -37,7 +39,7 @@ class Proposal:
 
 
 def propose(survey: Survey, folder: Path) -> Proposal:
-    proposal = Proposal(_source(survey, folder))
+    proposal = Proposal(_source(survey, folder), is_eval_001=FieldMap().baseline in survey.log.layout.answers)
     scorable = [each for each in survey.operations if each.fit.scorer]
     if not scorable:
         questions = " ".join(f"{each.name}: {_question(each)}" for each in survey.operations[:3])
@@ -84,7 +86,7 @@ def _add_operation(proposal: Proposal, surveyed: SurveyedOperation, *, is_replay
     if "aliases" in scorer_entry(str(fit.scorer)).options:
         keys["aliases"] = "alias_table/aliases.csv"
     if not is_replayed:
-        starter = None if fit.options else _STARTER_PROMPTS.get(str(fit.scorer))
+        starter = _STARTER_PROMPTS.get(str(fit.scorer)) if proposal.is_eval_001 and not fit.options else None
         keys["prompt"] = starter or f"prompts/{free_name(name, ['entities', 'sentiment', 'themes'])}.md"
         proposal.gaps["operations", name, "prompt"] = f"Put production's own prompt in {keys['prompt']}."
     if is_replayed or maker_of(surveyed.model):

@@ -29,7 +29,7 @@ def reply(request):
 
 @pytest.fixture
 def project(tmp_path):
-    CliRunner().invoke(app, ["init", str(tmp_path)], catch_exceptions=False)
+    CliRunner().invoke(app, ["init", str(tmp_path), "--eval-001"], catch_exceptions=False)
     return Project(tmp_path)
 
 

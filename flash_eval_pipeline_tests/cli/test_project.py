@@ -37,7 +37,7 @@ def test_a_new_project_is_offered_a_rubric_that_fits_any_task(tmp_path):
     command("init", tmp_path)
     project = Project(tmp_path)
     rest, key, offer = project.read("contract.yaml").partition("# judge:")
-    project.write("contract.yaml", rest + re.sub("(?m)^# ", "", key + offer).replace("KEY", "haiku"))
+    project.write("contract.yaml", rest + re.sub("(?m)^# ", "", key + offer).replace("KEY", "current"))
     assert list(project.contract.judge.rubric) == ["faithful", "complete", "compliant"]
 
 
@@ -75,6 +75,27 @@ def test_init_proposes_a_mapping_from_an_export(tmp_path):
     assert [each["samples"] for each in project.cli("freeze", "--json").json["golden_sets"]] == [60] * 3
 
 
+@pytest.mark.parametrize("from_export", [False, True])
+def test_a_new_project_holds_nothing_of_eval_001(tmp_path, monkeypatch, from_export):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "not-a-real-key")
+    project = Project(tmp_path / "my café")
+    rows = [{"id": n, "input": f"Ticket {n}", "output": {"entities": [f"Firm {n}"]}} for n in range(60)]
+    project.write_rows("traces.jsonl", rows)
+    command("init", project.folder, *["--from", project.folder / "traces.jsonl"] * from_export)
+    own = [file for file in project.folder.rglob("*") if file.is_file() and file.name != "contract.schema.json"]
+    assert [file.name for file in own if re.search("haiku_output|EVAL-001|<news>|Bitcoin", file.read_text())] == []
+    assert project.contract.id == "my_café" and project.cli("doctor").status == 0
+
+
+def test_an_export_of_eval_001_gets_its_models_and_prompts(tmp_path):
+    rows = [{"input_id": n, "input_text": f"Story {n}", "haiku_output": "neutral"} for n in range(9)]
+    Project(tmp_path).write_rows("traces.jsonl", rows)
+    command("init", tmp_path, "--from", tmp_path / "traces.jsonl")
+    contract = Project(tmp_path).contract
+    assert (contract.id, contract.baseline) == ("EVAL-001", "haiku")
+    assert [each.prompt for each in contract.operations.values()] == ["prompts/sentiment.md"]
+
+
 def test_init_from_a_table_with_an_operation_column_and_other_classes(tmp_path):
     lines = [f"{n};triage;Complaint number {n};{('loans', 'cards')[n % 2]}" for n in range(20)]
     Project(tmp_path).write("export.csv", "\n".join(["Trace ID;Task;Message;Model Output", *lines]))
@@ -90,7 +111,7 @@ def test_init_from_a_file_with_no_answers_writes_nothing(tmp_path):
 
 
 def test_doctor_on_a_new_project_lists_everything_that_is_missing(tmp_path):
-    command("init", tmp_path)
+    command("init", tmp_path, "--eval-001")
     outcome = Project(tmp_path).cli("doctor", "--json")
     problems = "\n".join(findings(outcome, "problem"))
     assert outcome.status == 2

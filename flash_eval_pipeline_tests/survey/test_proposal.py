@@ -14,7 +14,7 @@ from flash_eval_pipeline.survey.operations import survey_log
 from flash_eval_pipeline.survey.proposal import propose
 from flash_eval_pipeline.workflows.checkup import check_up
 from flash_eval_pipeline_tests.llm.formats import shapes
-from flash_eval_pipeline_tests.support.logs import logged, mixed_log, sentence
+from flash_eval_pipeline_tests.support.logs import logged, mixed_log, sentence, write_log
 from flash_eval_pipeline_tests.support.mongod import mongod
 from flash_eval_pipeline_tests.support.project import Project
 
@@ -162,7 +162,17 @@ def test_a_sql_table(tmp_path, monkeypatch, project_from):
     monkeypatch.setenv("DATABASE_URL", f"sqlite:///{tmp_path / 'app.db'}")
     project = project_from(survey_log(open_log("sql:calls", {}, None)))
     assert [len(golden.samples) for golden in golden_sets(project).values()] == [50] * 3
-    assert "DATABASE_URL=" in project.read(".env.example")
+    assert "DATABASE_URL=" in project.read(".env.example") and problems(project) == []
+
+
+def test_a_folder_of_daily_logs(tmp_path, project_from):
+    rows = list(mixed_log(150))
+    (tmp_path / "logs").mkdir()
+    for day in range(10):
+        write_log(tmp_path / "logs" / f"{day}.jsonl.gz", rows[day::10])
+    project = project_from(survey_log(open_log(str(tmp_path / "logs"), {}, None)))
+    assert project.contract.source.path == "../logs" and len(project.contract.operations) == 3
+    assert problems(project) == []
 
 
 @pytest.mark.slow
@@ -174,6 +184,7 @@ def test_a_mongodb_collection_without_a_time_field(monkeypatch, project_from):
         monkeypatch.setenv("MONGODB_URI", uri)
         project = project_from(survey_log(open_log("mongo:app.calls", {}, None)))
         assert [len(golden.samples) for golden in golden_sets(project).values()] == [50] * 3
+        assert problems(project) == []
 
 
 @pytest.mark.parametrize(
@@ -204,5 +215,5 @@ def test_a_large_log_gets_a_cascade_and_samples_that_can_settle_the_gates(survey
 
 def test_a_log_that_names_no_model_gets_a_cascade_of_the_starters_models(survey_of, project_from):
     project = project_from(survey_of(flat(lambda n: "ab"[n % 2], size=300)))
-    assert project.contract.cascades_of("output") == {"cascade": ["flash", "flash-lite"]}
+    assert project.contract.cascades_of("output") == {"cascade": ["cheaper"]}
     assert problems(project) == []
