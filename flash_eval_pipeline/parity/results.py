@@ -53,7 +53,7 @@ class Case:
     @property
     def quality(self) -> Quality | None:
         """People's word goes before the judge's."""
-        return self.ruling and (self.ruling.people_ruling or self.ruling.ruling)
+        return (self.ruling.people_ruling or self.ruling.ruling) if self.ruling else None
 
     @property
     def ruled(self) -> str | None:

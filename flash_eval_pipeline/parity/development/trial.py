@@ -64,7 +64,8 @@ class DevelopmentRun:
     def run(self, go_on: bool) -> list[Tried]:
         """With `go_on`, every challenger is asked about every row."""
         sizes = [self.rows] if go_on else round_sizes(self.rows)
-        going, tried = self._rules.challengers, {}
+        going = self._rules.challengers
+        tried: dict[str, Tried] = {}
         for start, end in zip([0, *sizes], sizes, strict=False):
             self._ask(going, self._rows.samples[start:end])
             tried |= {key: self._figures(key, start, end, len(sizes)) for key in going}

@@ -44,7 +44,7 @@ def expected_judge_calls(contract: Contract, scope: Scope, setup: Setup) -> list
     replies = answer_calls(contract, scope, setup.calls, stored_only=True)
     outputs = output_rows(setup.calls, replies, rules, {}, scope.priced_on)
     contest = Contest(setup.operation, rules, golden, outputs, score_rows(golden.samples, outputs, rules.scoring))
-    to_come = []
+    to_come: list[Disagreement] = []
     for each in contest.answers:
         if each.output.output is None and rules.models[each.output.model].is_called:
             stored = contest.stored_answer(each.sample)

@@ -162,7 +162,7 @@ def _finding(
         reasons=conclusion.reasons + (wording.aside(net, evidence.account) if net and not net.decides else []),
         warnings=[
             *answer_caveats(rules.scoring, gates, scores),
-            *(ruling_caveats(key, rules, net, rerun and rerun.net, evidence.account) if net else ()),
+            *(ruling_caveats(key, rules, net, rerun.net if rerun else None, evidence.account) if net else ()),
             *_warnings(challenger, whole),
             *warnings.collapsed_classes(challenger.diagnostics.confusion),
             *_warnings(baseline, whole),
