@@ -1,4 +1,5 @@
 import os
+import signal
 from unittest import mock
 
 import pytest
@@ -8,6 +9,9 @@ settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+# After a shell's `&`, SIGINT is ignored. Dagster would extend that to SIGTERM, and the tests' children inherit both.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _OUTSIDE = ("ANTHROPIC_", "DAGSTER_HOME", "FLASH_EVAL_", "GEMINI_", "GOOGLE_", "LANGFUSE_", "MONGODB_", "OPENAI_")
 

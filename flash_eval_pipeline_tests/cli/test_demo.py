@@ -49,6 +49,13 @@ def test_the_demo_shows_a_swap_a_certified_cascade_and_a_stay(demo):
     assert "model-written" in demo.story and "report.html" in demo.story
 
 
+def test_the_readme_shows_the_demos_own_figures(demo):
+    (table,) = re.findall(r"```text\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.DOTALL)
+    printed = [line.split()[:6] for line in demo.story.splitlines()]
+    rows = [line.split() for line in table.splitlines()[1:]]
+    assert len(rows) == 3 and all(row in printed for row in rows)
+
+
 def test_the_flags_are_the_answers_that_differ(demo):
     for name, operation in yaml.safe_load((DEMO / "contract.yaml").read_text())["operations"].items():
         read = str.strip if "labels" in operation else json.loads

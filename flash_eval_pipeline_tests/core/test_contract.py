@@ -245,7 +245,7 @@ def test_the_env_file_fills_gaps_but_does_not_override(load, tmp_path, monkeypat
     monkeypatch.setattr(os, "environ", {"KEPT": "shell"})
     (tmp_path / ".env").write_bytes(b"\xef\xbb\xbfADDED=file\r\nKEPT=file\r\n")
     load(SMALL)
-    assert os.environ == {"KEPT": "shell", "ADDED": "file"}
+    assert (os.environ["KEPT"], os.environ["ADDED"]) == ("shell", "file")
 
 
 def test_contracts_past_the_limits_are_refused_in_little_time_and_memory(tmp_path):

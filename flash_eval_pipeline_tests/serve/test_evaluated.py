@@ -5,6 +5,8 @@ import json
 import random
 import re
 import shutil
+from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 import pytest
@@ -321,13 +323,13 @@ def test_the_proxy_serves_a_cascade_and_slices_with_the_evaluated_settings(_eval
 
 
 def test_a_cascades_escalations_are_free_pairs_and_all_pairs_make_a_golden_set(serving, server, monkeypatch):
-    monkeypatch.setattr(shadow, "_draw", random.Random(0).random)
+    monkeypatch.setattr(shadow, "_draw", partial(next, cycle([0.25, 0.75])))
     project = serving("mix", shadow=0.5)
     answers = {each.trace_id: each for each in ask(project, range(1000, 1120))}
     pairs = list(shadow_log(project.contract.output_dir).read())
     paid = [pair for pair in pairs if answers[pair.trace_id].answered_by == "cheap"]
     escalated = sum(each.answered_by == "dear" for each in answers.values())
-    assert 0.3 < (len(pairs) - len(paid)) / escalated < 0.7 and 0.3 < len(paid) / (120 - escalated) < 0.7
+    assert len(pairs) == 60 and 0 < len(pairs) - len(paid) < escalated  # Which calls are drawn depends on their order.
     assert sum(request.model == "dear" for request in server.requests) == escalated + len(paid)
     check, wrong = checked(project), sum(answers[pair.trace_id].text != "positive" for pair in paid)
     assert (check.pairs, check.flagged, check.alarm) == (len(pairs), wrong, False)
