@@ -103,6 +103,12 @@ class Rules(Record):
         return [*self.challengers, *self.cascades]
 
     @property
+    def words_are_judged(self) -> bool:
+        """Whether rulings on an agent's plain texts decide. Its scorer flags none of those, whatever they say."""
+        has_reader = self.referee is not None and self.referee.kind != "truth"
+        return has_reader and self.gates.standard == "no_worse" and scorer_class(self.scoring.scorer).part == "tool"
+
+    @property
     def asked(self) -> list[tuple[str, int]]:
         """Each model that answers the golden set, with the number of its repeat."""
         reruns = [(self.baseline, repeat) for repeat in range(self.baseline_reruns)]

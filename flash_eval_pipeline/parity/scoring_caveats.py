@@ -18,10 +18,15 @@ from flash_eval_pipeline.scorers.scorer import Scorer
 def reference_caveats(rules: ScoringRules, samples: Sequence[Sample], *, words_are_judged: bool = False) -> list[str]:
     """What the stored answers hold and nothing compared. A referee may rule on an agent's plain texts."""
     scorer = Scorer(rules)
-    stored = (stored_reading(sample, scorer) for sample in samples)
-    return scorer.not_compared(
-        each for each in stored if each.items or not (words_are_judged and scorer.takes_tool_calls)
-    )
+    stored = [stored_reading(sample, scorer) for sample in samples]
+    calls = [each for each in stored if each.items]
+    if not words_are_judged or len(calls) == len(stored):
+        return scorer.not_compared(stored)
+    return [
+        f"Plain text makes up {len(stored) - len(calls):,} of the {len(stored):,} stored answers. The referee rules "
+        "on their words, but other words are never flagged, so users will see more changes than are counted.",
+        *scorer.not_compared(calls),
+    ]
 
 
 def answer_caveats(rules: ScoringRules, gates: Gates, scores: Sequence[Score]) -> list[str]:

@@ -76,7 +76,8 @@ def test_only_parts_that_answers_hold_are_called_uncompared(name, stored, named)
 def test_an_agents_plain_texts_are_called_uncompared_unless_a_referee_rules_on_them():
     rules, stored = scorer("tool_calls").rules, samples(["On its way."])
     assert "Their words were not compared" in reference_caveats(rules, stored)[0]
-    assert reference_caveats(rules, stored, words_are_judged=True) == []
+    (judged,) = reference_caveats(rules, stored, words_are_judged=True)
+    assert "1 of the 1 stored answers" in judged and "users will see more changes than are counted" in judged
 
 
 @pytest.mark.parametrize("edge", [0.4, -0.4])

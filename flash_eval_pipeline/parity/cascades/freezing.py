@@ -75,9 +75,10 @@ def new_policy(bench: Bench, others: Sequence[Sample], answers_date: date) -> Po
     costs, extra = _relative_costs(bench), _other_examples(bench, others)
     allowed = allowance(parts.independent, gates.max_flagged_share)
     fitted = fit(_examples(bench, answered), extra, costs, allowed, bench.scorer)
-    held, had_all_matched = certified(bench, fitted.ranker, fitted.thresholds)
+    ranker = fitted.ranker.model_copy(update={"calls_only": rules.words_are_judged})
+    held, had_all_matched = certified(bench, ranker, fitted.thresholds)
     # A rough saving will do here. The record's is exact.
-    needed = len(parts.certifying) * (gates.min_savings + sum(costs[key] for key in fitted.ranker.models))
+    needed = len(parts.certifying) * (gates.min_savings + sum(costs[key] for key in ranker.models))
     if had_all_matched and had_all_matched.moved >= needed and not (held and held.moved >= needed):
         return "unanswered calls"
     return Policy(
@@ -91,15 +92,15 @@ def new_policy(bench: Bench, others: Sequence[Sample], answers_date: date) -> Po
         other_rows=len(extra),
         threshold=held.threshold if held else None,
         certificate=Certificate(
-            answers_hash=bench.answers_hash(fitted.ranker.models),
+            answers_hash=bench.answers_hash(ranker.models),
             samples=len(parts.certifying),
             moved=held.moved if held else 0,
             flagged=held.flagged if held else 0,
-            unanswered=_unanswered(bench, fitted.ranker.models),
+            unanswered=_unanswered(bench, ranker.models),
             upper=held.interval[1] if held else None,
         ),
         thresholds=fitted.thresholds,
-        ranker=fitted.ranker,
+        ranker=ranker,
     )
 
 
@@ -137,7 +138,7 @@ def _examples(bench: Bench, samples: Sequence[Sample]) -> list[FittingExample]:
             {
                 key: answer
                 for key, reply in bench.replies(sample.input_id).items()
-                if (answer := usable(reply, request, scorer))
+                if (answer := usable(reply, request, scorer, calls_only=bench.whole.rules.words_are_judged))
             },
             {key: bool(bench.scores[key, sample.input_id].flagged) for key in bench.first},
             costs[sample.input_id],

@@ -26,7 +26,7 @@ def basis_of(key: str, rules: Rules, golden_hash: str) -> dict[str, str]:
             {name: models.get(name) for name in (rules.baseline, *cascade.first)},
             cascade.prompt,
         ],
-        "gates": [gates.max_flagged_share, gates.max_mean_drop],
+        "gates": [gates.max_flagged_share, gates.max_mean_drop, *["calls only"] * rules.words_are_judged],
     }
     return {name: short(fingerprint(part)) for name, part in parts.items()}
 

@@ -139,7 +139,8 @@ def _figures(figures: CascadeFigures, bill: Bill, policy: Policy, file: str, cou
 def _at_random(bench: Bench, routes: Sequence[Route], key: str, gate: float) -> float:
     """The share whose expected flags the same test allows. An unusable answer goes to the baseline here too."""
     scores = [score for route in routes if (score := bench.scores[key, route.input_id]).outcome != "unanswered"]
-    usable = [score for score in scores if score.outcome == "scored"]
+    barred = {route.input_id for route in routes if route.policy_score is None and bench.whole.rules.words_are_judged}
+    usable = [score for score in scores if score.outcome == "scored" and score.input_id not in barred]
     flagged = sum(bool(score.flagged) for score in usable)
     allowed = allowance(bench.parts.independent, gate) * len(scores)
     return (min(1, allowed / flagged) if flagged else 1) * len(usable) / max(len(scores), 1)

@@ -101,5 +101,7 @@ def warnings(whole: Workload, figures: CascadeFigures) -> list[str]:
         found.append(
             f"The referee does not rule on a cascade. It is held to a flagged share of {limit(figures.gate)}, "
             "as if every changed answer were worse."
+            + " It keeps only tool calls: the baseline writes every plain text."
+            * rules.words_are_judged
         )
     return found

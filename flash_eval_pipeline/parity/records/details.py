@@ -29,7 +29,6 @@ from flash_eval_pipeline.parity.records.next_steps import next_steps
 from flash_eval_pipeline.parity.referees.caveats import late_changes
 from flash_eval_pipeline.parity.referees.truth import review_truth
 from flash_eval_pipeline.parity.results import Results, TablesInHand, stages_before
-from flash_eval_pipeline.parity.rules import Rules
 from flash_eval_pipeline.parity.scoring_caveats import reference_caveats
 from flash_eval_pipeline.parity.setup import source_change
 from flash_eval_pipeline.parity.tables import (
@@ -109,7 +108,7 @@ def compile_details(contract: Contract, results: Results) -> RecordDetails:
             *correction_warnings(contract, results),
             *review_truth(operation, golden, rules),
             *review_golden_set(operation, golden, rules),
-            *reference_caveats(rules.scoring, golden.samples, words_are_judged=_are_words_judged(rules)),
+            *reference_caveats(rules.scoring, golden.samples, words_are_judged=rules.words_are_judged),
             *source_change(contract, golden.manifest),
             *(["The rules were amended after these results were scored."] if is_superseded(lock, results) else []),
             *_renamed(operation, tried),
@@ -130,10 +129,6 @@ def is_superseded(lock: Lock, results: Results) -> bool:
     operation = results.partition.operation
     locked = lock.operations.get(operation)
     return bool(locked and (rule_changes(lock, operation, results.rules) or locked.golden.hash != results.golden.hash))
-
-
-def _are_words_judged(rules: Rules) -> bool:
-    return rules.gates.standard == "no_worse" and rules.referee is not None and rules.referee.kind != "truth"
 
 
 def _renamed(operation: str, tried: Sequence[Attempt]) -> Iterator[str]:

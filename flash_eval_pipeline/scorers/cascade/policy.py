@@ -75,17 +75,19 @@ class Cascade:
 
 def score_call(ranker: Ranker, request: Request, replies: Mapping[str, CallResult], scorer: Scorer) -> int | None:
     """None where a cheap answer is missing or unusable."""
-    answers = [answer for key in ranker.models if (answer := usable(replies.get(key), request, scorer))]
+    found = (usable(replies.get(key), request, scorer, calls_only=ranker.calls_only) for key in ranker.models)
+    answers = [answer for answer in found if answer]
     return ranker.score(request_text(request), answers, scorer) if len(answers) == len(ranker.models) else None
 
 
-def usable(reply: CallResult | None, request: Request, scorer: Scorer) -> CheapAnswer | None:
+def usable(reply: CallResult | None, request: Request, scorer: Scorer, *, calls_only: bool) -> CheapAnswer | None:
     if not isinstance(reply, Response) or reply.stop != "complete":
         return None
     try:
-        return CheapAnswer(reply.output, scorer.read_fresh(reply.output, request))
+        reading = scorer.read_fresh(reply.output, request)
     except Unreadable:
         return None
+    return None if calls_only and not reading.items else CheapAnswer(reply.output, reading)
 
 
 def request_text(request: Request) -> str:

@@ -7,7 +7,7 @@ from operator import mul
 
 import numpy as np
 
-from flash_eval_pipeline.core.record import Record
+from flash_eval_pipeline.core.record import Record, added
 from flash_eval_pipeline.scorers.cascade.features import UNIT, CheapAnswer, Clues, checksum, clues, window, words
 from flash_eval_pipeline.scorers.scorer import Scorer
 
@@ -51,6 +51,7 @@ class Ranker(Record):
     easy_request: WordWeights  # from the request: whether the cheap answer goes unflagged
     easy_answer: WordWeights  # the same from the answer
     weights: list[int]  # of each of `signals`
+    calls_only: bool = added(False)  # an agent's plain text gets no score, and so goes on to the baseline
 
     def score(self, text: str, answers: Sequence[CheapAnswer], scorer: Scorer) -> int:
         seen = window(text, self.margins)

@@ -165,3 +165,21 @@ def test_under_no_worse_every_changed_answer_counts_as_worse_and_slices_play_no_
     assert "as if every changed answer were worse" in record and "slices play no part" in record
     assert "| 4% | holds |" in record.partition("## Evidence: mix")[2]
     assert project.cli("verify").status == 0
+
+
+def test_an_agents_plain_texts_stay_with_the_baseline_once_their_words_decide(tmp_path):
+    call = {"role": "assistant", "tool_calls": [{"type": "function", "function": {"name": "find", "arguments": "{}"}}]}
+    said = {"haiku_output": "It is on its way."}
+    project = cascade_project(
+        tmp_path, 150, call, "Go away.", lambda n: said if is_hard(n) else {}, scorer="tool_calls"
+    )
+    assert run_stages(project).findings[1].cascade.moved_share == 1  # two plain texts are never flagged
+
+    operation = {"scorer": "tool_calls", "daily_volume": 1000, "referee": "people", "gates": {"standard": "no_worse"}}
+    project.configure(operations={"sentiment": operation})
+    project.cli("lock", "--amend", "The words matter")
+    results = run_stages(project)
+    assert all(route.moved != is_hard(number(route)) for route in results.routes("mix"))
+    cascade = results.findings[1].cascade
+    assert cascade.at_random_share == cascade.moved_share < 0.75
+    assert "the baseline writes every plain text" in record_of(results)
