@@ -10,7 +10,6 @@ from flash_eval_pipeline.cli.terminal import print_table, print_text
 from flash_eval_pipeline.parity.causes import causes_of
 from flash_eval_pipeline.parity.development.trial import DevelopmentRun, Tried
 from flash_eval_pipeline.parity.differences import count_differences
-from flash_eval_pipeline.parity.golden.leaks import leak_warnings
 from flash_eval_pipeline.parity.records.summary import measured
 from flash_eval_pipeline.parity.results import Case, worst_of
 from flash_eval_pipeline.parity.shown import shown_answer
@@ -89,7 +88,7 @@ def _warnings(tried: Tried) -> Iterator[str]:
             yield f"{side.key}, {count(calls, 'call')} unanswered: {reason}"
     if tried.rules.gates.standard == "no_worse" and not tried.rules.referee:
         yield "People do not rule on a try, so it shows which answers differ and not which are worse."
-    yield from leak_warnings([case.sample for case in tried.cases], tried.rules, is_golden=False)
+    yield from tried.warnings
     yield from finding.warnings
 
 

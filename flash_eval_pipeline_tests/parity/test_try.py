@@ -128,3 +128,18 @@ def test_a_challenger_on_the_gate_is_seldom_stopped():
         looks = (outlook(Tally(samples=n, flagged=flags[n - 1], **counts), Gates(), len(sizes)) for n in sizes)
         stops[next((look for look in looks if look != "unclear"), "unclear")] += 1
     assert 0 < stops["pass"] <= 50 and 0 < stops["fail"] <= 50
+
+
+def test_it_says_what_a_run_would_say_of_the_stored_answers(tmp_path):
+    project = with_source(label_project(tmp_path, 100), sample_size=50)
+    rows = [json.loads(line) for line in project.read("golden.jsonl").splitlines()]
+    stored = {"label": "positive", "score": 0.3, "why": "a rally"}
+    project.write_rows(
+        "golden.jsonl", (row | {"haiku_output": stored if n % 10 else "hmm"} for n, row in enumerate(rows))
+    )
+    said = " ".join(project.cli("try", "--json").result["warnings"])
+    assert "10 of 100 rows (10.0%) could not be used" in said and "were not compared" in said
+
+    project.configure(operations={"sentiment": {"scorer": "label", "neutral_band": 0.4}})
+    refused = project.cli("try")
+    assert refused.status == 2 and "neutral_band" in refused.stderr

@@ -10,6 +10,7 @@ from flash_eval_pipeline.llm.pricing import price_schedule
 from flash_eval_pipeline.parity.development.memory import Change, remember
 from flash_eval_pipeline.parity.development.rounds import Outlook, outlook, round_sizes
 from flash_eval_pipeline.parity.development.rows import development_rows, use_up
+from flash_eval_pipeline.parity.golden.profile import review_golden_set
 from flash_eval_pipeline.parity.golden.samples import Sample
 from flash_eval_pipeline.parity.lock_file import read_lock
 from flash_eval_pipeline.parity.outputs import output_rows, score_rows
@@ -19,8 +20,10 @@ from flash_eval_pipeline.parity.referees.disagreements import Contest
 from flash_eval_pipeline.parity.referees.judge import Judging
 from flash_eval_pipeline.parity.referees.rulings import rule
 from flash_eval_pipeline.parity.referees.tables import Rulings
+from flash_eval_pipeline.parity.referees.truth import review_truth
 from flash_eval_pipeline.parity.results import Case
 from flash_eval_pipeline.parity.rules import Rules, rules_of
+from flash_eval_pipeline.parity.scoring_caveats import reference_caveats
 from flash_eval_pipeline.parity.setup import Setup
 from flash_eval_pipeline.parity.tables import Output, Score
 from flash_eval_pipeline.parity.verdict.findings import Finding, assess
@@ -33,6 +36,7 @@ class Tried:
 
     operation: str
     rules: Rules
+    warnings: list[str]  # about the rows and their stored answers
     finding: Finding  # its decision means nothing here
     outlook: Outlook
     cases: list[Case]
@@ -47,6 +51,11 @@ class DevelopmentRun:
         self.operation, self._contract = operation, contract
         self._rules = _rules(contract, operation, challengers)
         self._rows = development_rows(contract, operation, self._rules, most_rows)
+        self._warnings = [
+            *review_truth(operation, self._rows, self._rules),
+            *review_golden_set(operation, self._rows, self._rules, is_golden=False),
+            *reference_caveats(self._rules.scoring, self._rows.samples, words_are_judged=self._rules.words_are_judged),
+        ]
         today = clock.today()
         earlier = [name for name in Journal.names(contract.output_dir, "try") if name != today.isoformat()]
         self._scope = Scope("try", today.isoformat(), operation, today, reuses=tuple(earlier))
@@ -95,7 +104,8 @@ class DevelopmentRun:
         unanswered = sum(case.score.outcome == "unanswered" for case in cases[start:])
         judge = rulings and rulings.account.judge
         is_stuck = 2 * unanswered > end - start or bool(judge and not judge.controls.passed)
-        return Tried(self.operation, rules, finding, outlook(finding.tally, rules.gates, rounds), cases, is_stuck)
+        gate = outlook(finding.tally, rules.gates, rounds)
+        return Tried(self.operation, rules, self._warnings, finding, gate, cases, is_stuck)
 
     def _rulings(self, contest: Contest) -> Rulings | None:
         if not (referee := contest.rules.referee):
@@ -121,7 +131,7 @@ def _rules(contract: Contract, operation: str, challengers: Sequence[str]) -> Ru
         update={
             "cascades": {},
             "slices": {},
-            "referee": rules.referee if is_needed else None,
+            "referee": rules.referee.model_copy(update={"limit": 0}) if rules.referee and is_needed else None,
             "baseline_reruns": min(rules.baseline_reruns, 1),
         }
     )

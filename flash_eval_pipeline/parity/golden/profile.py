@@ -40,11 +40,11 @@ def describe(golden: GoldenSet) -> dict[str, Any]:
     }
 
 
-def review_golden_set(operation: str, golden: GoldenSet, rules: Rules) -> list[str]:
+def review_golden_set(operation: str, golden: GoldenSet, rules: Rules, is_golden: bool = True) -> list[str]:
     """Warnings about the reference itself. Raises where scoring against it would be meaningless."""
     samples, scorer = golden.samples, Scorer(rules.scoring)
     return [
-        *leak_warnings(samples, rules),
+        *leak_warnings(samples, rules, is_golden),
         *coverage_warnings(golden),
         *replay_warnings(golden, rules),
         *_unmapped_cache(golden),
