@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from flash_eval_pipeline.core.requests import Message as Message
 from flash_eval_pipeline.core.requests import Request, ToolCall
 
 # Why a reply ended, in our words. Only a complete one is read as an answer.

@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import GetPydanticSchema
 
-from flash_eval_pipeline.core.calls import Message, Stop, Usage
+from flash_eval_pipeline.core.calls import Stop, Usage
+from flash_eval_pipeline.core.requests import Message
 
 # Each is reported by the application, `shown` too: an answer that was only generated was not shown.
 Event = Literal[

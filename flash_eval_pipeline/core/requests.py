@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self, TypedDict, cast
+from typing import Any, Literal, Self, TypedDict, cast, get_args
 
 from flash_eval_pipeline.core.contract.models import Settings
 
 Role = Literal["system", "developer", "user", "assistant"]
 WireFormat = Literal["openai", "responses", "anthropic", "google"]
+
+ROLES: tuple[Role, ...] = get_args(Role)
+SYSTEM_ROLES: tuple[Role, ...] = ("system", "developer")  # those that carry the application's instructions
 
 
 class Message(TypedDict):
@@ -40,6 +43,10 @@ class ToolResult:
     parts: tuple[Text | Image, ...]
     is_error: bool = False
 
+    @property
+    def text(self) -> str:
+        return _text_of(self.parts)
+
 
 Part = Text | Image | ToolCall | ToolResult
 
@@ -53,7 +60,7 @@ class Turn:
 
     @property
     def text(self) -> str:
-        return "".join(part.text for part in self.parts if isinstance(part, Text))
+        return _text_of(self.parts)
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,3 +114,7 @@ class Request:
         if self.tools or self.tool_choice or self.forced_tool or self.sampling or self.original:
             return False
         return all(len(turn.parts) == 1 and isinstance(turn.parts[0], Text) for turn in self.turns)
+
+
+def _text_of(parts: Iterable[Part]) -> str:
+    return "".join(part.text for part in parts if isinstance(part, Text))

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from flash_eval_pipeline.core import clock
-from flash_eval_pipeline.core.calls import Message
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError, suggest
 from flash_eval_pipeline.core.hashing import canonical_json
 from flash_eval_pipeline.core.interactions import EVENTS, Event, Feedback, Interaction, in_order
+from flash_eval_pipeline.core.requests import Message
 from flash_eval_pipeline.feedback.names import Names
 from flash_eval_pipeline.storage.atomic import exclusive
 from flash_eval_pipeline.storage.files import Row, read_rows

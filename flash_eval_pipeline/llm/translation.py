@@ -6,10 +6,9 @@ from itertools import dropwhile
 from typing import Any
 
 from flash_eval_pipeline.core.contract.models import Model
-from flash_eval_pipeline.core.requests import Request
+from flash_eval_pipeline.core.requests import SYSTEM_ROLES, Request
 from flash_eval_pipeline.llm.providers import provider_of
 from flash_eval_pipeline.llm.providers.base import Body, Chosen, Unsendable, Writer
-from flash_eval_pipeline.llm.providers.dialogue import SYSTEM_ROLES
 
 _FROM_THE_CONTRACT = ("max_tokens", "temperature", "thinking", "json_schema")
 _NOT_REPLAYED = ("model", "stream", "stream_options")

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from typing import Any
 
-from flash_eval_pipeline.core.calls import Message
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.contract.sources import FieldMap, Source
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.limits import MAX_SAMPLE_CHARS
+from flash_eval_pipeline.core.requests import ROLES, Message
 from flash_eval_pipeline.llm.formats.rows import logged_call
 from flash_eval_pipeline.llm.formats.selection import read_operation
 from flash_eval_pipeline.llm.formats.stored import dump_request
@@ -21,7 +21,6 @@ from flash_eval_pipeline.pairwise.tables import Input
 from flash_eval_pipeline.storage.files import Row
 from flash_eval_pipeline.storage.sources import SourceQuery
 
-_ROLES = ("system", "developer", "user", "assistant")
 _UNDATED = datetime.min.replace(tzinfo=UTC)
 
 
@@ -111,9 +110,9 @@ def _message(turn: Any, where: str) -> Message:
     role, content = (turn.get("role"), turn.get("content")) if isinstance(turn, dict) else (None, None)
     if isinstance(content, list) and all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content):
         content = "".join(part["text"] for part in content)
-    if role not in _ROLES or not isinstance(content, str):
+    if role not in ROLES or not isinstance(content, str):
         raise FlashEvalError(
-            f"{where}: each message needs a `role` ({', '.join(_ROLES)}) and text as its `content`, "
+            f"{where}: each message needs a `role` ({', '.join(ROLES)}) and text as its `content`, "
             'such as {"role": "user", "content": "Hello"}.'
         )
     return Message(role=role, content=content)

@@ -6,9 +6,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from flash_eval_pipeline.core.calls import Message, Stop, split_stored_text, stored_text
+from flash_eval_pipeline.core.calls import Stop, split_stored_text, stored_text
 from flash_eval_pipeline.core.replies import ModelReply
-from flash_eval_pipeline.core.requests import Request
+from flash_eval_pipeline.core.requests import Message, Request
 from flash_eval_pipeline.llm.formats.stored import load_request
 from flash_eval_pipeline.scorers.judge import Preference
 from flash_eval_pipeline.storage.tables import Published, Stored, Table

@@ -11,12 +11,12 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from flash_eval_pipeline.core.calls import Message, NoAnswer, Stop, StreamEvent, openai_tool_calls
+from flash_eval_pipeline.core.calls import NoAnswer, Stop, StreamEvent, openai_tool_calls
 from flash_eval_pipeline.core.contract import Contract, load_contract
 from flash_eval_pipeline.core.contract.models import Settings
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.interactions import Event
-from flash_eval_pipeline.core.requests import Request
+from flash_eval_pipeline.core.requests import ROLES, Message, Request
 from flash_eval_pipeline.core.text import storable
 from flash_eval_pipeline.serve.approvals import has_records_to_check, warn_of_unapproved
 from flash_eval_pipeline.serve.dispatcher import Dispatcher
@@ -24,8 +24,6 @@ from flash_eval_pipeline.serve.questions import NO_SETTINGS, Question, read_ques
 from flash_eval_pipeline.serve.recorder import feedback_on, text_of
 
 Messages = Sequence[Mapping[str, Any]]
-
-_ROLES = ("system", "developer", "user", "assistant")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -145,7 +143,7 @@ class Gateway:
             return Question(None, fields | {"input_text": storable(given)})
         turns = [{"role": "user", "content": given}] if isinstance(given, str) else given
         if not (isinstance(turns, Sequence) and all(isinstance(turn, Mapping) for turn in turns)):
-            raise FlashEvalError(f"Each message needs a `role` ({', '.join(_ROLES)} or tool) and its `content`.")
+            raise FlashEvalError(f"Each message needs a `role` ({', '.join(ROLES)} or tool) and its `content`.")
         if not (with_tools or evaluated) and all(map(_is_text, turns)):
             texts = [Message(role=turn["role"], content=storable(turn["content"])) for turn in turns]
             return Question(Request.plain(texts, _settings(settings)), fields)
@@ -159,7 +157,7 @@ class _Done:
 
 
 def _is_text(turn: Mapping[str, Any]) -> bool:
-    return turn.get("role") in _ROLES and isinstance(turn.get("content"), str) and not turn.get("tool_calls")
+    return turn.get("role") in ROLES and isinstance(turn.get("content"), str) and not turn.get("tool_calls")
 
 
 def _copied(values: Mapping[str, Any]) -> dict[str, Any]:

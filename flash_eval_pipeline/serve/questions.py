@@ -8,7 +8,7 @@ from typing import Any
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.contract.models import Settings
 from flash_eval_pipeline.core.errors import FlashEvalError, Unreadable
-from flash_eval_pipeline.core.requests import Request, WireFormat
+from flash_eval_pipeline.core.requests import SYSTEM_ROLES, Request, WireFormat
 
 NO_SETTINGS = Settings()
 
@@ -56,7 +56,7 @@ class Unevaluated:
         if not self._settings[key]:
             return request
         own = set(request.sampling) | ({"json_schema"} if "json_object" in request.sampling else set())
-        if request.original and request.turns and request.turns[0].role in ("system", "developer"):
+        if request.original and request.turns and request.turns[0].role in SYSTEM_ROLES:
             own.add("system")
         usual = Settings(**{name: value for name, value in self._settings[key].items() if name not in own})
         return replace(request, settings=usual.overlaid(request.settings))

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from flash_eval_pipeline.core.calls import Message
 from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.requests import Message
 from flash_eval_pipeline.storage.files import Row
 
 Prompt = tuple[Message, ...]

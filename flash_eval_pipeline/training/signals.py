@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from flash_eval_pipeline.core.calls import Message
 from flash_eval_pipeline.core.hashing import fingerprint, short
 from flash_eval_pipeline.core.interactions import Interaction
+from flash_eval_pipeline.core.requests import SYSTEM_ROLES, Message
 from flash_eval_pipeline.training.examples import Example, Origin, Prompt
 from flash_eval_pipeline.training.leaks import Golden, squeezed
 from flash_eval_pipeline.training.masking import mask
@@ -104,8 +104,8 @@ def from_comparisons(comparisons: Iterable[Compared], golden: Golden, dropped: C
 
 def masked(prompt: Sequence[Message]) -> Prompt:
     """Masked, and with one system message at most, which comes first."""
-    system = [message["content"] for message in prompt if message["role"] in ("system", "developer")]
-    turns = [message for message in prompt if message["role"] not in ("system", "developer")]
+    system = [message["content"] for message in prompt if message["role"] in SYSTEM_ROLES]
+    turns = [message for message in prompt if message["role"] not in SYSTEM_ROLES]
     first = [Message(role="system", content="\n\n".join(system))] if system else []
     return tuple(Message(role=message["role"], content=mask(message["content"])) for message in (*first, *turns))
 
@@ -142,7 +142,7 @@ def _continues(interaction: Interaction, earlier: Interaction) -> bool:
 
 
 def _is_answerable(prompt: Sequence[Message]) -> bool:
-    roles = [message["role"] for message in prompt if message["role"] not in ("system", "developer")]
+    roles = [message["role"] for message in prompt if message["role"] not in SYSTEM_ROLES]
     return roles[-1:] == ["user"] and set(roles) <= {"user", "assistant"}
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from flash_eval_pipeline.core.errors import Unreadable
-from flash_eval_pipeline.core.requests import Original, Request, WireFormat
+from flash_eval_pipeline.core.requests import SYSTEM_ROLES, Original, Request, WireFormat
 from flash_eval_pipeline.llm.formats import anthropic, bodies, google, openai, responses
 from flash_eval_pipeline.llm.formats.draft import UNKNOWN_SHAPE, Draft
 from flash_eval_pipeline.llm.formats.messages import read_messages, read_tools
@@ -63,7 +63,7 @@ def _draft(body: dict[str, Any]) -> Draft:
         _read_untyped_tools(body.get("functions") or [], draft)
         for module in (openai, anthropic, responses):
             module.read_settings(body, draft)
-    if all(turn.role in ("system", "developer") for turn in draft.turns) and not draft.foreign_content:
+    if all(turn.role in SYSTEM_ROLES for turn in draft.turns) and not draft.foreign_content:
         raise Unreadable("with no message to answer")
     named = (key for key in body.keys() & _UNTRANSLATED if body[key] not in (1, ["text"], {}, []))
     draft.untranslated.update("cache marks" if key == "cache_control" else f"`{key}`" for key in named)

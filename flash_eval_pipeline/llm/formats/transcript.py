@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 
 from flash_eval_pipeline.core.calls import split_stored_text
-from flash_eval_pipeline.core.requests import Image, Message, Part, Request, Text, ToolCall, ToolResult
-
-_INSTRUCTING = ("system", "developer")
+from flash_eval_pipeline.core.requests import SYSTEM_ROLES, Image, Message, Part, Request, Text, ToolCall, ToolResult
 
 
 def spoken_turns(request: Request) -> list[Message]:
@@ -21,7 +19,7 @@ def transcript(request: Request) -> str:
 
 def input_text(request: Request) -> str:
     """What is particular to this call: the conversation without the instructions that it shares with others."""
-    return joined([turn for turn in _turns(request) if turn["role"] not in _INSTRUCTING]) or "[no text]"
+    return joined([turn for turn in _turns(request) if turn["role"] not in SYSTEM_ROLES]) or "[no text]"
 
 
 def spoken_answer(output: str) -> str:

@@ -7,10 +7,8 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
-from flash_eval_pipeline.core.requests import Image, Part, Request, Text, ToolCall, ToolResult, Turn
+from flash_eval_pipeline.core.requests import SYSTEM_ROLES, Image, Part, Request, Text, ToolCall, ToolResult, Turn
 from flash_eval_pipeline.llm.providers.base import Unsendable
-
-SYSTEM_ROLES = ("system", "developer")
 
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)(?:;[^,]*)?;base64,")
@@ -73,10 +71,6 @@ def inline_data(image: Image) -> tuple[str, str] | None:
     if image.url.startswith("data:"):
         raise Unsendable("cannot be sent an image that is not in base64. Leave such requests out.")
     return None
-
-
-def text_of(result: ToolResult) -> str:
-    return "".join(part.text for part in result.parts if isinstance(part, Text))
 
 
 def images_of(result: ToolResult) -> list[Image]:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from flash_eval_pipeline.core.calls import Message, Response
+from flash_eval_pipeline.core.calls import Response
 from flash_eval_pipeline.core.contract.sources import FieldMap
 from flash_eval_pipeline.core.errors import FlashEvalError, Unreadable
-from flash_eval_pipeline.core.requests import Text
+from flash_eval_pipeline.core.requests import Message, Text
 from flash_eval_pipeline.llm.formats.replies import read_response
 from flash_eval_pipeline.llm.formats.requests import read_request
 from flash_eval_pipeline.llm.formats.rows import is_reply

@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from flash_eval_pipeline.core.calls import Message
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
+from flash_eval_pipeline.core.requests import Message
 from flash_eval_pipeline.storage.files import Row
 from flash_eval_pipeline.storage.files.columns import require_columns
 from flash_eval_pipeline.storage.files.nested import parse_cell

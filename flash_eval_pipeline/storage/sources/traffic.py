@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from flash_eval_pipeline.core.calls import Message
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.filters import filter_fields
 from flash_eval_pipeline.core.interactions import Interaction
+from flash_eval_pipeline.core.requests import SYSTEM_ROLES, Message
 from flash_eval_pipeline.storage.files import Row
 from flash_eval_pipeline.storage.files.columns import require_columns
 from flash_eval_pipeline.storage.interactions import read_interactions
@@ -33,8 +33,8 @@ def read_traffic(contract: Contract, request: SourceRequest) -> Extraction:
 
 def prompt_fields(messages: Sequence[Message]) -> dict[str, Any]:
     """A conversation of several turns has no one `input_text`, so a golden set leaves it out."""
-    turns = [message["content"] for message in messages if message["role"] not in ("system", "developer")]
-    system = [message["content"] for message in messages if message["role"] in ("system", "developer")]
+    turns = [message["content"] for message in messages if message["role"] not in SYSTEM_ROLES]
+    system = [message["content"] for message in messages if message["role"] in SYSTEM_ROLES]
     text = turns[0] if len(turns) == 1 else None
     answerable = list(messages) if messages and messages[-1]["role"] == "user" else []
     return {"input_text": text, "prompt": text, "messages": answerable, "system": "\n\n".join(system) or None}

@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_camel
 from flash_eval_pipeline.core.contract.models import Model
 from flash_eval_pipeline.core.requests import Image, Request, Text, ToolCall, Turn
 from flash_eval_pipeline.llm.providers.base import Body, Chosen, Objection, level_objections
-from flash_eval_pipeline.llm.providers.dialogue import arguments_of, images_of, inline_data, split_system, text_of
+from flash_eval_pipeline.llm.providers.dialogue import arguments_of, images_of, inline_data, split_system
 
 FORMAT = "google"
 _PENALTIES = ("presence_penalty", "frequency_penalty")
@@ -134,7 +134,7 @@ def _content(turn: Turn, names: dict[str, str]) -> Body:
         elif isinstance(part, ToolCall):
             parts.append({"functionCall": {"id": part.id, "name": part.name, "args": arguments_of(part)}})
         else:
-            response = {"error" if part.is_error else "output": text_of(part)}
+            response = {"error" if part.is_error else "output": part.text}
             parts.append({"functionResponse": {"id": part.call_id, "name": names[part.call_id], "response": response}})
             images += images_of(part)
     return {"role": "model" if turn.role == "assistant" else "user", "parts": [*parts, *map(_image, images)]}

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from flash_eval_pipeline.core.contract.models import Model
-from flash_eval_pipeline.core.requests import Request, Text
+from flash_eval_pipeline.core.requests import SYSTEM_ROLES, Request, Text
 from flash_eval_pipeline.llm.providers.base import Body, Chosen, Objection, Unsendable
-from flash_eval_pipeline.llm.providers.dialogue import SYSTEM_ROLES
 
 FORMAT = None
 PLACES = {"max_tokens": ("max_tokens",), "temperature": ("temperature",), "thinking": ()}

@@ -8,10 +8,10 @@ from itertools import dropwhile
 from typing import Any
 
 from flash_eval_pipeline.core.contract.models import Model
-from flash_eval_pipeline.core.requests import Image, Request, Text, Tool, ToolCall, ToolResult, Turn
+from flash_eval_pipeline.core.requests import SYSTEM_ROLES, Image, Request, Text, Tool, ToolCall, ToolResult, Turn
 from flash_eval_pipeline.llm.providers import address_of
 from flash_eval_pipeline.llm.providers.base import Body, Chosen, Objection, Unsendable, level_objections
-from flash_eval_pipeline.llm.providers.dialogue import SYSTEM_ROLES, images_of, text_of, with_valid_ids
+from flash_eval_pipeline.llm.providers.dialogue import images_of, with_valid_ids
 
 FORMAT = "openai"
 _SAMPLING = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
@@ -148,7 +148,7 @@ def _messages(turn: Turn, lost: list[str]) -> Iterator[Body]:
     calls = []
     for part in turn.parts:
         if isinstance(part, ToolResult):
-            yield {"role": "tool", "tool_call_id": part.call_id, "content": text_of(part)}
+            yield {"role": "tool", "tool_call_id": part.call_id, "content": part.text}
             content += images_of(part)
             lost += ["an image in a tool result is sent as the user's" for _ in images_of(part)]
             lost += ["a tool result's error flag is left out"] if part.is_error else []
