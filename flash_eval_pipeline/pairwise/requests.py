@@ -11,7 +11,7 @@ from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.contract.base import Name
 from flash_eval_pipeline.core.contract.sources import Source
-from flash_eval_pipeline.core.contract.surfaces import Judge, Surface
+from flash_eval_pipeline.core.contract.surfaces import Surface
 from flash_eval_pipeline.core.errors import FlashEvalError, suggest
 from flash_eval_pipeline.llm.formats.losses import loss_warnings
 from flash_eval_pipeline.llm.weights import adapter_version
@@ -98,9 +98,9 @@ def _differences(contract: Contract, request: ExperimentRequest, frozen: Frozen)
         yield f"its inputs are not those of {request.inputs.name}"
     if _rubric(contract, design.surface) != design.rubric:
         yield "its rubric was another"
-    if _judge(contract).model != design.judge.key:
+    if contract.require_judge().model != design.judge.key:
         yield f"its judge is {design.judge.key}"
-    if _judge(contract).structured != (design.judge.settings.json_schema is not None):
+    if contract.require_judge().structured != (design.judge.settings.json_schema is not None):
         yield "`judge.structured` has changed"
     yield from changed_models(contract, design)
 
@@ -165,20 +165,14 @@ def _player(contract: Contract, key: str) -> Player:
 
 def _judge_player(contract: Contract, rubric: dict[str, str]) -> Player:
     """The judge may be a contestant too, so its own system prompt and schema are set aside."""
-    player = _player(contract, _judge(contract).model)
-    schema = judge.verdict_schema(rubric, player.provider == "openai") if _judge(contract).structured else None
+    player = _player(contract, contract.require_judge().model)
+    schema = judge.verdict_schema(rubric, player.provider == "openai") if contract.require_judge().structured else None
     settings = player.settings.model_copy(update={"system": judge.instructions(rubric), "json_schema": schema})
     return player.model_copy(update={"settings": settings})
 
 
 def _flat(player: Player) -> dict[str, Any]:
     return player.model_dump(exclude={"settings"}) | player.settings.model_dump(mode="json")
-
-
-def _judge(contract: Contract) -> Judge:
-    if contract.judge is None:
-        raise FlashEvalError(f"{contract.file.name} names no judge. Add `judge: {{model: KEY}}`.")
-    return contract.judge
 
 
 def _surface(contract: Contract, name: str) -> Surface:
@@ -191,8 +185,13 @@ def _rubric(contract: Contract, surface: str) -> dict[str, str]:
     """The personal-finance default stays for the surfaces that could rely on it: those that name no operation."""
     own = _surface(contract, surface)
     if own.operation is None:
-        return own.rubric or _judge(contract).rubric or judge.FINANCE_RUBRIC
-    return own.rubric or contract.operation(own.operation).rubric or _judge(contract).rubric or judge.GENERAL_RUBRIC
+        return own.rubric or contract.require_judge().rubric or judge.FINANCE_RUBRIC
+    return (
+        own.rubric
+        or contract.operation(own.operation).rubric
+        or contract.require_judge().rubric
+        or judge.GENERAL_RUBRIC
+    )
 
 
 def rubric_notice(contract: Contract, design: Design) -> list[str]:

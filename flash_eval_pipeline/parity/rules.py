@@ -145,7 +145,7 @@ def rules_of(contract: Contract, name: str, locked: Rules | None = None) -> Rule
             if key in contract.models
         },
         cascades={
-            key: CascadeRules(first=first, prompt=_baseline_prompt(contract, name, baseline))
+            key: CascadeRules(first=first, prompt=contract.baseline_prompt(name))
             for key, first in contract.cascades_of(name).items()
         },
         decision_version=version,
@@ -179,15 +179,11 @@ def _referee_rules(contract: Contract, name: str, locked: RefereeRules | None) -
 
 def _task(contract: Contract, name: str) -> ModelRules | None:
     """Production's prompt, also where every answer is recorded and no model is sent it."""
-    operation = contract.operation(name)
-    key = str(operation.baseline)
-    baseline = contract.model(key) if key in contract.models else None
-    prompt = (baseline and baseline.prompts.get(name)) or operation.prompt
-    if not (prompt or operation.source.fields.request):
+    prompt = contract.baseline_prompt(name)
+    if prompt is None and not contract.operation(name).source.fields.request:
         return None
-    system = contract.system_prompt(operation.system or operation.settings.system) or (baseline and baseline.system)
-    text = contract.read_text(prompt) if prompt else None
-    return ModelRules(provider="recorded", prompt=text, replays=not prompt, settings=Settings(system=system))
+    settings = Settings(system=contract.baseline_system(name))
+    return ModelRules(provider="recorded", prompt=prompt, replays=prompt is None, settings=settings)
 
 
 def _judge_rules(contract: Contract, chosen: Judge, rubric: dict[str, str], locked: JudgeRules | None) -> JudgeRules:
@@ -241,12 +237,6 @@ def model_rules(
             "settings": model.settings.overlaid(operation.settings.model_copy(update={"system": system})),
         }
     )
-
-
-def _baseline_prompt(contract: Contract, name: str, baseline: str) -> str | None:
-    own = contract.models[baseline].prompts.get(name) if baseline in contract.models else None
-    file = own or contract.operations[name].prompt
-    return contract.read_text(file) if file else None
 
 
 def _address(key: str, model: Model) -> str | None:

@@ -45,12 +45,7 @@ class Evaluated:
             for key, names in surface.slices.items()
         }
         # What production sends the baseline, and so what an application that builds its own requests sends.
-        baseline = contract.model(self.baseline) if self.baseline in contract.models else None
-        prompt = (baseline and baseline.prompts.get(self._name)) or operation.prompt
-        self._prompt = contract.read_text(prompt) if prompt else None
-        self._system = contract.system_prompt(operation.system or operation.settings.system) or (
-            baseline and baseline.system
-        )
+        self._prompt, self._system = contract.baseline_prompt(self._name), contract.baseline_system(self._name)
 
     @property
     def has_template(self) -> bool:

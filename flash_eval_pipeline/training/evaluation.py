@@ -126,8 +126,7 @@ def plan_evaluation(
 ) -> HeldOutEvaluation:
     if "training" not in contract.model_fields_set:
         raise FlashEvalError(f"Add `training: {{}}` to {contract.file.name}, which puts the arms under `models`.")
-    if contract.judge is None:
-        raise FlashEvalError(f"{contract.file.name} names no judge. Add `judge: {{model: KEY}}`.")
+    judge = contract.require_judge()
     prompts = [each for each in tasks[0].heldout if surface in (None, each.origins[0].surface)]
     if not prompts:
         surfaces = sorted({each.origins[0].surface for each in tasks[0].heldout})
@@ -144,7 +143,7 @@ def plan_evaluation(
             )
         trained[task.arm] = manifest
     distinct = list({each.prompt_key: each for each in prompts}.values())[:size]
-    return HeldOutEvaluation(contract, _judged_as(contract, distinct), contract.judge.model, distinct, trained)
+    return HeldOutEvaluation(contract, _judged_as(contract, distinct), judge.model, distinct, trained)
 
 
 def _judged_as(contract: Contract, prompts: Sequence[Example]) -> str:

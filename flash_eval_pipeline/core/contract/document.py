@@ -107,6 +107,25 @@ class Contract(AutomationKeys, LiveKeys, TrainingKeys):
             }
         )
 
+    def baseline_prompt(self, name: str) -> str | None:
+        """The template that production sends an operation's baseline, if the contract has one."""
+        operation = self.operation(name)
+        baseline = self.models.get(str(operation.baseline))
+        file = (baseline and baseline.prompts.get(name)) or operation.prompt
+        return self.read_text(file) if file else None
+
+    def baseline_system(self, name: str) -> str | None:
+        """The system prompt that goes with it: the operation's, else the baseline's own."""
+        operation = self.operation(name)
+        key = str(operation.baseline)
+        own = self.model(key).system if key in self.models else None
+        return self.system_prompt(operation.system or operation.settings.system) or own
+
+    def require_judge(self) -> Judge:
+        if self.judge is None:
+            raise FlashEvalError(f"{self.file.name} names no judge. Add `judge: {{model: KEY}}`.")
+        return self.judge
+
     def with_challengers(self, name: str, keys: list[str]) -> Self:
         """A copy in which one operation has these single models as its challengers."""
         for key in keys:
