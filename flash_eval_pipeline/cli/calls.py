@@ -1,7 +1,6 @@
 """`plan` and `export`: the calls of a run, before and after."""
 
 from dataclasses import asdict
-from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,8 +12,8 @@ from flash_eval_pipeline.cli.shell import (
     JsonOption,
     OperationsOption,
     OutputOption,
+    RunDateOption,
     StoredDateOption,
-    date_option,
     open_contract,
     print_json,
     tell,
@@ -37,7 +36,7 @@ def plan(
         str | None, typer.Option("--prompt", metavar="INPUT_ID", help="Show this sample's exact prompts, or `first`.")
     ] = None,
     golden: GoldenOption = None,
-    run_date: Annotated[date | None, date_option("--date", "The run date. Default: today (UTC).")] = None,
+    run_date: RunDateOption = None,
     contract_file: ContractOption = None,
     output: OutputOption = None,
     as_json: JsonOption = False,

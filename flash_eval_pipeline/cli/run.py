@@ -13,6 +13,7 @@ from flash_eval_pipeline.cli.shell import (
     JsonOption,
     OperationsOption,
     OutputOption,
+    RunDateOption,
     date_option,
     open_contract,
     written_option,
@@ -29,7 +30,7 @@ def run(
     contract_file: ContractOption = None,
     golden: GoldenOption = None,
     operations: OperationsOption = None,
-    run_date: Annotated[date | None, date_option("--date", "The run date. Default: today (UTC).")] = None,
+    run_date: RunDateOption = None,
     backfill: Annotated[bool, typer.Option("--backfill", help="Allow paid calls for a past date.")] = False,
     reuse: Annotated[date | None, date_option("--reuse", "Score this date's answers; make no calls.")] = None,
     baseline_only: Annotated[

@@ -58,6 +58,7 @@ OutputOption = Annotated[Path | None, written_option("--output", "DIR", "Use thi
 OperationsOption = Annotated[
     list[str] | None, typer.Option("--operation", metavar="NAME", help="Only this operation; repeatable.")
 ]
+RunDateOption = Annotated[date | None, date_option("--date", "The run date. Default: today (UTC).")]
 StoredDateOption = Annotated[date | None, date_option("--date", "The run date. Default: the latest stored.")]
 GoldenOption = Annotated[
     Path | None,

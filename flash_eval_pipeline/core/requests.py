@@ -109,11 +109,23 @@ class Request:
         return tuple(Message(role=turn.role, content=turn.text) for turn in self.turns)
 
     @property
+    def is_text_only(self) -> bool:
+        """Whether it has no tools, and no part but text."""
+        return not self.tools and all(isinstance(part, Text) for turn in self.turns for part in turn.parts)
+
+    @property
     def is_plain(self) -> bool:
         """Whether `messages` and `settings` say all there is."""
         if self.tools or self.tool_choice or self.forced_tool or self.sampling or self.original:
             return False
         return all(len(turn.parts) == 1 and isinstance(turn.parts[0], Text) for turn in self.turns)
+
+
+def content_text(content: Any) -> str | None:
+    """A message's `content`, whole or in parts. None where it is not text throughout, as with an image."""
+    if isinstance(content, list) and all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content):
+        return "".join(part["text"] for part in content)
+    return content if isinstance(content, str) else None
 
 
 def _text_of(parts: Iterable[Part]) -> str:

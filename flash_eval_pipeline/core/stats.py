@@ -1,8 +1,9 @@
 """The statistics that several features share. An interval is a 95% one, unless its `tail` says otherwise."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from math import sqrt
+from statistics import fmean
 
 import numpy as np
 from scipy import special
@@ -67,6 +68,11 @@ def bootstrap_mean(values: Sequence[float], seed: int) -> Interval:
     means = [draws.multinomial(len(values), shares) @ distinct / len(values) for _ in range(_RESAMPLES)]
     low, high = np.quantile(means, [_TAIL, 1 - _TAIL])
     return portable(low), portable(high)
+
+
+def mean_of_known(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
 
 
 def portable(value: float) -> float:

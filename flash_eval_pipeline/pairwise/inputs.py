@@ -12,7 +12,7 @@ from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.contract.sources import FieldMap, Source
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.limits import MAX_SAMPLE_CHARS
-from flash_eval_pipeline.core.requests import ROLES, Message
+from flash_eval_pipeline.core.requests import ROLES, Message, content_text
 from flash_eval_pipeline.llm.formats.rows import logged_call
 from flash_eval_pipeline.llm.formats.selection import read_operation
 from flash_eval_pipeline.llm.formats.stored import dump_request
@@ -107,10 +107,8 @@ def _is_conversation(value: object) -> bool:
 
 
 def _message(turn: Any, where: str) -> Message:
-    role, content = (turn.get("role"), turn.get("content")) if isinstance(turn, dict) else (None, None)
-    if isinstance(content, list) and all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content):
-        content = "".join(part["text"] for part in content)
-    if role not in ROLES or not isinstance(content, str):
+    role, content = (turn.get("role"), content_text(turn.get("content"))) if isinstance(turn, dict) else (None, None)
+    if role not in ROLES or content is None:
         raise FlashEvalError(
             f"{where}: each message needs a `role` ({', '.join(ROLES)}) and text as its `content`, "
             'such as {"role": "user", "content": "Hello"}.'

@@ -12,7 +12,7 @@ from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.hashing import fingerprint
 from flash_eval_pipeline.core.record import Record
 from flash_eval_pipeline.pairwise.design import Frozen, Pair
-from flash_eval_pipeline.scorers.judge import Preference, other_side
+from flash_eval_pipeline.scorers.judge import CHOICES, Preference, other_side
 from flash_eval_pipeline.storage.audit_log import AuditLog
 from flash_eval_pipeline.storage.files import read_rows
 from flash_eval_pipeline.storage.sheets import write_sheet
@@ -20,7 +20,6 @@ from flash_eval_pipeline.storage.sheets import write_sheet
 Votes = dict[str, dict[str, Preference]]  # by comparison id, then by rater
 
 SAMPLE_PER_MATCHUP = 30
-CHOICES: dict[str, Preference] = {"a": "a", "b": "b", "tie": "tie"}
 _CHOICE_COLUMN = "preferred"
 
 

@@ -1,13 +1,13 @@
 """An experiment's figures. The terminal, JSON, Markdown and HTML are views of one `Summary`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from statistics import fmean
 
 from flash_eval_pipeline.core.replies import ModelReply
-from flash_eval_pipeline.core.stats import percentile
+from flash_eval_pipeline.core.stats import mean_of_known, percentile
 from flash_eval_pipeline.pairwise.controls import control_score
 from flash_eval_pipeline.pairwise.design import Design
 from flash_eval_pipeline.pairwise.matchups import Matchup, judged_pairs, matchup_of, rated_pairs
@@ -119,7 +119,7 @@ def _spending(replies: Sequence[ModelReply]) -> Spending:
     answered = [reply for reply in replies if reply.output is not None]
     costs = [reply.cost_usd for reply in answered if reply.cost_usd is not None]
     latencies = sorted(reply.latency_ms for reply in answered if reply.latency_ms is not None)
-    return Spending(len(answered), sum(costs) if len(costs) == len(answered) else None, _mean(costs), latencies)
+    return Spending(len(answered), sum(costs) if len(costs) == len(answered) else None, mean_of_known(costs), latencies)
 
 
 def _arm(model: str, answers: list[ArmAnswer], pairs: list[Settled]) -> Arm:
@@ -133,9 +133,9 @@ def _arm(model: str, answers: list[ArmAnswer], pairs: list[Settled]) -> Arm:
     return Arm(
         model=model,
         spending=_spending(answers),
-        mean_score=_mean(scores),
+        mean_score=mean_of_known(scores),
         criteria={name: fmean(values) for name, values in criteria.items()},
-        mean_length=_mean(answer.length for answer in answers),
+        mean_length=mean_of_known(answer.length for answer in answers),
         cut_off=stops["cut_off"],
         refused=stops["refused"],
         missing=Counter(answer.why_missing for answer in answers if not answer.text),
@@ -156,8 +156,3 @@ def _people(pairs: list[Settled], orphans: int) -> People:
         between={names: found for names, found in between.items() if found},
         orphans=orphans,
     )
-
-
-def _mean(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return fmean(known) if known else None

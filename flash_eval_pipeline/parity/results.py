@@ -31,6 +31,7 @@ from flash_eval_pipeline.parity.tables import (
 )
 from flash_eval_pipeline.parity.verdict.findings import Finding
 from flash_eval_pipeline.scorers.scorer import Scorer, scorer_class
+from flash_eval_pipeline.storage.journal import Journal
 from flash_eval_pipeline.storage.tables import Stored, Table
 
 Row = TypeVar("Row")
@@ -124,6 +125,11 @@ class Results:
     def answers_date(self) -> date:
         """The run date whose answers were scored: an earlier one under `--reuse`."""
         return date.fromisoformat(self.partition.header(MODEL_OUTPUTS).meta["answers_date"])
+
+    @property
+    def journal(self) -> Journal:
+        """The one that holds the answers that were scored."""
+        return Journal.of(self.partition.output, "run", self.answers_date.isoformat(), self.partition.operation)
 
     def routes(self, cascade: str) -> list[Route]:
         """On the certifying part, from which alone a cascade's figures come."""

@@ -179,18 +179,23 @@ def stored_dates(output: Path, table: Table[Any] = DECISION_RECORDS) -> list[dat
     return sorted(date.fromisoformat(folder.name.removeprefix("run_date=")) for folder in folders)
 
 
-def stored_partitions(
-    output: Path, run_date: date | None = None, table: Table[Any] = DECISION_RECORDS
-) -> list[Partition]:
+def latest_decided(output: Path, operation: str, run_date: date | None = None) -> Partition | None:
+    """An operation's partition that has decision records: of this run date, by default of its latest."""
+    days = [run_date] if run_date else reversed(stored_dates(output))
+    partitions = (Partition(output, day, operation) for day in days)
+    return next((each for each in partitions if each.path(DECISION_RECORDS).exists()), None)
+
+
+def stored_partitions(output: Path, run_date: date | None = None) -> list[Partition]:
     """The operations stored for a run date, by default the latest."""
-    dates = [run_date] if run_date else stored_dates(output, table)[-1:]
+    dates = [run_date] if run_date else stored_dates(output)[-1:]
     partitions = [
         Partition(output, day, file.parent.name.removeprefix("operation="))
         for day in dates
-        for file in sorted((output / table.name / f"run_date={day}").glob("operation=*/data.parquet"))
+        for file in sorted((output / DECISION_RECORDS.name / f"run_date={day}").glob("operation=*/data.parquet"))
     ]
     if not partitions:
-        known = ", ".join(map(str, stored_dates(output, table)[-5:]))
+        known = ", ".join(map(str, stored_dates(output)[-5:]))
         remedy = f"The latest stored dates: {known}." if known else "Start with `flash-eval run`."
         raise FlashEvalError(f"{output} holds no results{f' for {run_date}' if run_date else ''}. {remedy}")
     return partitions

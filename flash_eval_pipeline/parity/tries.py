@@ -85,7 +85,7 @@ def _tries_in(contract: Contract, results: Results) -> Iterator[Try]:
     partition = results.partition
     for finding in _of_models(results):
         key = finding.challenger.key
-        journal = Journal.of(partition.output, "run", results.answers_date.isoformat(), partition.operation)
+        journal = results.journal
         paid = results.rules.models[key].provider != "recorded"
         first = next((entry for entry in journal.entries() if entry.model == key), None) if paid else None
         if finding.tally.answered:

@@ -1,5 +1,6 @@
 """Numbers as reports show them. None is always "unknown"."""
 
+from collections.abc import Sequence
 from decimal import Decimal
 
 UNKNOWN = "unknown"
@@ -48,6 +49,11 @@ def change(before: float | None, after: float | None) -> str:
 
 def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    """At most `most` names, and how many more there are."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def excerpt(text: str, length: int = 120) -> str:

@@ -10,10 +10,9 @@ from starlette.routing import Route
 
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.requests import Message
-from flash_eval_pipeline.pairwise.ratings import CHOICES
 from flash_eval_pipeline.review.server import page, read_form
 from flash_eval_pipeline.review.session import ReviewSession
-from flash_eval_pipeline.scorers.judge import Preference
+from flash_eval_pipeline.scorers.judge import CHOICES, Preference
 
 
 @dataclass(frozen=True)

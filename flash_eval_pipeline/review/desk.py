@@ -13,10 +13,8 @@ from flash_eval_pipeline.parity.people.validation import LabelSet
 from flash_eval_pipeline.parity.results import Case, Results
 from flash_eval_pipeline.parity.setup import DrawOptions, locked_golden_set, prepare
 from flash_eval_pipeline.parity.tables import (
-    DECISION_RECORDS,
     OPERATION_GATES,
-    Partition,
-    stored_dates,
+    latest_decided,
     stored_partitions,
 )
 
@@ -59,7 +57,7 @@ class Desk:
 
     @property
     def tasks(self) -> dict[str, Task]:
-        latest = {name: self._latest(name) for name in self._operations}
+        latest = {name: latest_decided(self.contract.output_dir, name, self._run_date) for name in self._operations}
         files = [lock_path(self.contract), *(each.path(OPERATION_GATES) for each in latest.values() if each)]
         state = {file: file.stat().st_mtime_ns for file in files if file.exists()}
         if state != self._opened[0]:
@@ -68,12 +66,6 @@ class Desk:
             tasks = {name: Task(self._labels(lock, name), results.get(name)) for name in latest}
             self._opened = state, tasks
         return self._opened[1]
-
-    def _latest(self, operation: str) -> Partition | None:
-        output = self.contract.output_dir
-        days = [self._run_date] if self._run_date else stored_dates(output)[::-1]
-        partitions = (Partition(output, day, operation) for day in days)
-        return next((each for each in partitions if each.path(DECISION_RECORDS).exists()), None)
 
     def _labels(self, lock: Lock, operation: str) -> LabelSet:
         """Of the locked set, else of the draft that the first run will lock."""

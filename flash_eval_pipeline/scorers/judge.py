@@ -17,6 +17,7 @@ from flash_eval_pipeline.scorers.readers.reasoning import without_reasoning
 from flash_eval_pipeline.scorers.rules import LATEST
 
 Preference = Literal["a", "b", "tie"]
+CHOICES: dict[str, Preference] = {"a": "a", "b": "b", "tie": "tie"}  # what a person may type or click
 
 FINANCE_RUBRIC = {
     "accuracy": "true to the user's figures",

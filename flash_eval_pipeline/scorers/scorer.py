@@ -16,6 +16,7 @@ from flash_eval_pipeline.core.limits import MAX_ANSWER_CHARS
 from flash_eval_pipeline.core.record import exact
 from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.core.text import storable
+from flash_eval_pipeline.reporting.formats import first_few
 from flash_eval_pipeline.scorers.comparison import Comparison
 from flash_eval_pipeline.scorers.readers import UNDER_KEY, Reading
 from flash_eval_pipeline.scorers.readers.finding_json import whole_json
@@ -120,7 +121,7 @@ class Scorer:
         """A sentence on each part that these answers hold and no score looks at."""
         counts = Counter(key for reading in stored for key in reading.ignored)
         names = [f"'{storable(key[:60])}'" for key in sorted(counts, key=lambda key: (-counts[key], key))]
-        named = ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+        named = first_few(names, _MOST_NAMED)
         return [f"These parts of the stored answers were not compared: {named}."] if names else []
 
     def remedy(self, reason: str) -> str:

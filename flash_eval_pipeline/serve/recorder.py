@@ -11,7 +11,7 @@ from flash_eval_pipeline.core.calls import Response
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError, suggest
 from flash_eval_pipeline.core.interactions import EVENTS, Feedback, Interaction
-from flash_eval_pipeline.core.requests import Message, Request, Text
+from flash_eval_pipeline.core.requests import Message, Request
 from flash_eval_pipeline.serve.questions import Question
 from flash_eval_pipeline.storage.interactions.log import folder_of
 from flash_eval_pipeline.storage.interactions.writing import TrafficWriter
@@ -37,7 +37,7 @@ def note_question(interaction: Interaction, question: Question, sent: Request) -
     if question.is_too_large_to_log:
         return
     request, interaction.fields = question.request or sent, dict(question.fields) or None
-    if not request.tools and all(isinstance(part, Text) for turn in request.turns for part in turn.parts):
+    if request.is_text_only:
         system = None if question.request else sent.settings.system
         interaction.messages = (*([Message(role="system", content=system)] if system else []), *request.messages)
     if request.original and (body := request.original.body) != {"messages": list(interaction.messages)}:

@@ -8,7 +8,7 @@ from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.parity.amendments import locked_rules
 from flash_eval_pipeline.parity.referees.people import Docket
 from flash_eval_pipeline.parity.stages import Stages
-from flash_eval_pipeline.parity.tables import DECISION_RECORDS, Partition, stored_dates
+from flash_eval_pipeline.parity.tables import latest_decided, stored_dates
 
 
 def open_dockets(contract: Contract, operations: Sequence[str], run_date: date | None) -> list[Docket]:
@@ -19,14 +19,13 @@ def open_dockets(contract: Contract, operations: Sequence[str], run_date: date |
             f"People have nothing to rule on in {', '.join(operations) or 'this contract'}. Set `referee: people` on "
             "an operation, record that with `flash-eval lock --amend REASON`, and use `flash-eval run`."
         )
-    days = [run_date] if run_date else stored_dates(contract.output_dir)[::-1]
-    return [_docket(contract, name, days) for name in names]
+    return [_docket(contract, name, run_date) for name in names]
 
 
-def _docket(contract: Contract, operation: str, days: Sequence[date]) -> Docket:
-    partitions = (Partition(contract.output_dir, day, operation) for day in days)
-    latest = next((each for each in partitions if each.path(DECISION_RECORDS).exists()), None)
+def _docket(contract: Contract, operation: str, run_date: date | None) -> Docket:
+    latest = latest_decided(contract.output_dir, operation, run_date)
     if latest is None:
+        days = [run_date] if run_date else stored_dates(contract.output_dir)
         raise FlashEvalError(
             f"{operation} has no answers to rule on{f' for {days[0]}' if len(days) == 1 else ''}. Use `flash-eval run`."
         )

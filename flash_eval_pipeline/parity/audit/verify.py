@@ -33,7 +33,6 @@ from flash_eval_pipeline.parity.tables import (
     stored_partitions,
 )
 from flash_eval_pipeline.parity.verdict.findings import assess
-from flash_eval_pipeline.storage.journal import Journal
 
 
 @dataclass(frozen=True)
@@ -117,8 +116,7 @@ class _Auditor:
         yield from self._not_journalled(results.outputs)
 
     def _not_journalled(self, rows: list[Output]) -> Iterator[str]:
-        results, partition = self.results, self.results.partition
-        journal = Journal.of(partition.output, "run", results.answers_date.isoformat(), partition.operation)
+        journal, partition = self.results.journal, self.results.partition
         paid = {
             (entry.model, entry.repeat, entry.input_id, answer.output, answer.stop, answer.usage, answer.latency_ms)
             for entry in journal.entries()

@@ -24,10 +24,12 @@ from flash_eval_pipeline.scorers.scorer import Scorer
 
 @dataclass(frozen=True)
 class Bench:
+    """One cascade with the answers and scores on which its policy is fitted and certified."""
+
     operation: str
-    key: str
+    key: str  # the cascade's, in the contract
     golden: GoldenSet
-    whole: Workload
+    whole: Workload  # every model's answers, scores and prices on the whole golden set
 
     @property
     def first(self) -> list[str]:

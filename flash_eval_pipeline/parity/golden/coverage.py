@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from flash_eval_pipeline.parity.golden.samples import LABEL_STRATUM, GoldenSet, Manifest
-from flash_eval_pipeline.reporting.formats import count, excerpt, percent
+from flash_eval_pipeline.reporting.formats import count, excerpt, first_few, percent
 from flash_eval_pipeline.storage.sources.extraction import NO_TIMESTAMP
 
 _NAMED = 5
@@ -65,8 +65,7 @@ def _absent(manifest: Manifest) -> Iterator[str]:
 
 
 def _listed(shares: Mapping[str, float]) -> str:
-    named = [f"{excerpt(name, 40)} ({_share(share)})" for name, share in list(shares.items())[:_NAMED]]
-    return ", ".join(named) + (f" and {len(shares) - _NAMED:,} more" if len(shares) > _NAMED else "")
+    return first_few([f"{excerpt(name, 40)} ({_share(share)})" for name, share in shares.items()], _NAMED)
 
 
 def _share(share: float) -> str:

@@ -8,11 +8,10 @@ from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.parity.referees.disagreements import Contest, Disagreement
 from flash_eval_pipeline.parity.referees.tables import Account, PersonRuling, Quality
 from flash_eval_pipeline.parity.results import Results
-from flash_eval_pipeline.scorers.judge import Preference
+from flash_eval_pipeline.scorers.judge import CHOICES, Preference
 from flash_eval_pipeline.storage.audit_log import AuditLog
 
 RULINGS_LOG = "reviews/rulings.jsonl"
-CHOICES: tuple[Preference, ...] = ("a", "b", "tie")
 
 
 def ruling_log(contract: Contract) -> AuditLog[PersonRuling]:
@@ -69,7 +68,7 @@ class Docket:
         return {
             each.key: choice
             for each in self.batch
-            for choice in CHOICES
+            for choice in CHOICES.values()
             if each.quality(choice, each.shown) == latest.get(each.key)
         }
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.parity.referees.disagreements import Disagreement
-from flash_eval_pipeline.parity.referees.people import CHOICES, Docket
-from flash_eval_pipeline.scorers.judge import Preference
+from flash_eval_pipeline.parity.referees.people import Docket
+from flash_eval_pipeline.scorers.judge import CHOICES, Preference
 from flash_eval_pipeline.storage.files import Row, read_rows
 from flash_eval_pipeline.storage.sheets import write_sheet
 
@@ -34,7 +34,7 @@ def read_choices(path: Path, dockets: Sequence[Docket]) -> dict[str, dict[str, P
     for row in read_rows(path, columns=["input_id", "preferred"]):
         if not (typed := (row.text("preferred") or "").strip()):
             continue
-        choice = next((each for each in CHOICES if each == typed.casefold()), None)
+        choice = CHOICES.get(typed.casefold())
         if choice is None:
             raise FlashEvalError(f"{row.where}, field 'preferred': {typed[:40]!r} is not a, b or tie.")
         operation, key = _asked_in(row, dockets)

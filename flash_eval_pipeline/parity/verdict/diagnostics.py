@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from statistics import fmean
 
 from flash_eval_pipeline.core.record import Record
+from flash_eval_pipeline.core.stats import mean_of_known
 from flash_eval_pipeline.parity.tables import Output, Score
 
 NO_LABEL = "(unusable)"
@@ -36,16 +36,11 @@ def diagnose(scores: Sequence[Score], outputs: Sequence[Output]) -> Diagnostics:
         cleaned=sum(score.cleaned for score in scores),
         served=_commonest_first(output.served_model for output in outputs),
         confusion=confusion,
-        precision=_mean(score.precision for score in scores),
-        recall=_mean(score.recall for score in scores),
-        exact_f1=_mean(score.exact_f1 for score in scores),
+        precision=mean_of_known(score.precision for score in scores),
+        recall=mean_of_known(score.recall for score in scores),
+        exact_f1=mean_of_known(score.exact_f1 for score in scores),
     )
 
 
 def _commonest_first(names: Iterable[str | None]) -> dict[str, int]:
     return dict(sorted(Counter(filter(None, names)).items(), key=lambda item: (-item[1], item[0])))
-
-
-def _mean(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return fmean(known) if known else None

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from flash_eval_pipeline.core.contract import Contract
 from flash_eval_pipeline.core.errors import FlashEvalError
-from flash_eval_pipeline.core.requests import Message
+from flash_eval_pipeline.core.requests import Message, content_text
 from flash_eval_pipeline.storage.files import Row
 from flash_eval_pipeline.storage.files.columns import require_columns
 from flash_eval_pipeline.storage.files.nested import parse_cell
@@ -80,7 +80,7 @@ def _values(found: "ObservationV2") -> dict[str, Any]:
     usage, metadata = found.usage_details or {}, found.metadata or {}
     answer = found.output
     if isinstance(answered, dict) and answered.get("role") == "assistant":
-        answer = _content(answered.get("content"))
+        answer = content_text(answered.get("content"))
     is_whole = found.level != "ERROR" and metadata.get("stop", "complete") == "complete"
     call = generation_row(Row(dict(found), f"the Langfuse generation {found.id}")).values
     return prompt_fields(_messages(asked, found.input)) | {
@@ -106,15 +106,8 @@ def _messages(asked: Any, raw: Any) -> list[Message]:
     turns = asked.get("messages") if isinstance(asked, dict) else asked
     if not (isinstance(turns, list) and turns and all(isinstance(turn, dict) and "role" in turn for turn in turns)):
         return [Message(role="user", content=raw if isinstance(raw, str) else json.dumps(raw))] if raw else []
-    messages = [Message(role=turn["role"], content=_content(turn.get("content")) or "") for turn in turns]
+    messages = [Message(role=turn["role"], content=content_text(turn.get("content")) or "") for turn in turns]
     return messages if all(message["content"] for message in messages) else []
-
-
-def _content(content: Any) -> str | None:
-    """None where it is not text throughout, as with an image or a tool call."""
-    if isinstance(content, list) and all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content):
-        return "".join(part["text"] for part in content)
-    return content if isinstance(content, str) else None
 
 
 def _tokens(usage: dict[str, int], side: str) -> int | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from flash_eval_pipeline.core.contract.models import Model
-from flash_eval_pipeline.core.requests import SYSTEM_ROLES, Request, Text
+from flash_eval_pipeline.core.requests import SYSTEM_ROLES, Request
 from flash_eval_pipeline.llm.providers.base import Body, Chosen, Objection, Unsendable
 
 FORMAT = None
@@ -21,7 +21,7 @@ def value_of(model: Model, name: str, value: Any, lost: list[str]) -> Body | Non
 
 def conversation(model: Model, request: Request, lost: list[str]) -> Body:
     """All system text goes first, as it does in the training files."""
-    if request.tools or not all(isinstance(part, Text) for turn in request.turns for part in turn.parts):
+    if not request.is_text_only:
         raise Unsendable("takes neither tools nor images in this process. Serve it with vLLM or llama.cpp.")
     texts = [request.settings.system, *(turn.text for turn in request.turns if turn.role in SYSTEM_ROLES)]
     opening = [{"role": "system", "content": "\n\n".join(filter(None, texts))}] if any(texts) else []
