@@ -1,6 +1,5 @@
 """Whether what a surface serves is what somebody signed for. It loads no pandas, since a gateway asks as it starts."""
 
-import re
 from collections.abc import Iterator
 
 from flash_eval_pipeline.core.contract import Contract
@@ -46,7 +45,7 @@ def _doubt(contract: Contract, operation: str, key: str, slices: list[str] | Non
         return f"{contract.output}/ holds none for {operation}. Use `flash-eval run`, then `flash-eval approve`."
     record = f"The record of {results.partition}"
     if not _supports(finding, slices):
-        remedy = "List only those under the surface's `slices`." if _advised_slices(finding) else "Serve the baseline."
+        remedy = "List only those under the surface's `slices`." if finding.advised_slices else "Serve the baseline."
         return f"{record} says {finding.decision or 'nothing yet'} ({finding.why}). {remedy}"
     if changed := _changed(contract, operation, finding, results.rules, slices or []):
         return f"{record} was earned before {changed} changed. Undo that, or run and approve again."
@@ -59,12 +58,7 @@ def _doubt(contract: Contract, operation: str, key: str, slices: list[str] | Non
 def _supports(finding: Finding, slices: list[str] | None) -> bool:
     if finding.decision not in ("SWAP", "CONDITIONAL"):
         return False
-    return finding.tally.state != "fail" or (slices is not None and set(slices) <= _advised_slices(finding))
-
-
-def _advised_slices(finding: Finding) -> set[str]:
-    """A slice can pass and still be left out of the advice, which only the decision's own words tell."""
-    return set(finding.passing_slices) & set(re.findall(r"[\w.-]+", finding.why))
+    return finding.tally.state != "fail" or (slices is not None and set(slices) <= finding.advised_slices.keys())
 
 
 def _changed(contract: Contract, operation: str, finding: Finding, rules: Rules, slices: list[str]) -> str | None:

@@ -139,9 +139,12 @@ def test_the_saving_shown_is_that_of_what_is_advised(tmp_path):
 
 
 def test_slices_that_pass_apart_and_fail_together_are_not_both_advised(tmp_path):
-    slices = {"first": {"n": {"$gte": 100, "$lt": 195}}, "second": {"n": {"$gte": 105}}}
+    slices = {"first": {"n": {"$gte": 100, "$lt": 195}}, "work": {"n": {"$gte": 105}}}
     (finding,) = findings_of(sliced(tmp_path, slices, wrong=[*range(60), *range(100, 104), *range(196, 200)]))
     assert finding.why == "only for first"
+    assert (finding.passing_slices, list(finding.advised_slices)) == (["first", "work"], ["first"])
+    slower = finding.model_copy(update={"why": "only for first (batch work only)"})
+    assert list(slower.advised_slices) == ["first"]
 
 
 def test_tokens_that_a_server_dropped_are_no_saving(tmp_path):

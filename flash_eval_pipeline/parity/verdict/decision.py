@@ -172,6 +172,11 @@ def _on_slices(evidence: Evidence, gates: Gates) -> Conclusion:
     return Conclusion("STAY", why, reasons)
 
 
+def slices_named(why: str) -> list[str]:
+    """The slices of a conclusion that holds for slices only. A stored finding has them in these words alone."""
+    return [each.split()[0] for each in why.removeprefix("only for ").split(", ")]
+
+
 def _in_brief(part: Tally) -> str:
     if net := part.no_worse:
         return f"{net.worse:,} worse and {net.better:,} better of {net.samples:,}"

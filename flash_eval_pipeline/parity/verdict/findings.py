@@ -20,7 +20,7 @@ from flash_eval_pipeline.parity.slices import slice_members
 from flash_eval_pipeline.parity.tables import Decision, Output, Score
 from flash_eval_pipeline.parity.verdict import warnings
 from flash_eval_pipeline.parity.verdict.cost import Cost
-from flash_eval_pipeline.parity.verdict.decision import Evidence, decide, is_conditional, passing_slices
+from flash_eval_pipeline.parity.verdict.decision import Evidence, decide, is_conditional, passing_slices, slices_named
 from flash_eval_pipeline.parity.verdict.diagnostics import Diagnostics, diagnose
 from flash_eval_pipeline.parity.verdict.gates import NoiseFloor, Tally, noise_floor
 from flash_eval_pipeline.parity.verdict.latency import Latency
@@ -77,9 +77,9 @@ class Finding(Record):
 
     @property
     def advised_slices(self) -> dict[str, Tally]:
-        """The slices that pass, where the advice is to swap for slices only."""
+        """Where the advice is to swap for slices only, those that it names. A slice can pass and be left out."""
         is_sliced = self.decision == "CONDITIONAL" and self.tally.state == "fail"
-        return {name: self.slices[name] for name in self.passing_slices if is_sliced}
+        return {name: self.slices[name] for name in self.passing_slices if is_sliced and name in slices_named(self.why)}
 
     @property
     def is_settled(self) -> bool | None:
