@@ -1,5 +1,7 @@
 import os
 import signal
+from contextlib import nullcontext
+from functools import cache
 from unittest import mock
 
 import pytest
@@ -32,6 +34,24 @@ def browser():
 
     with chromium() as running:
         yield running
+
+
+@cache
+def _instance_in_memory():
+    import dagster
+
+    return dagster.DagsterInstance.ephemeral()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _history_in_memory(request):
+    """Writing Dagster's history takes most of a small run's time, so only the modules that look at it do so."""
+    if request.path.parent.name == "defs" or request.node.get_closest_marker("dagster_on_disk"):
+        yield
+        return
+
+    with mock.patch("flash_eval_pipeline.defs.instance.open_instance", lambda _: nullcontext(_instance_in_memory())):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,6 @@ from flash_eval_pipeline.core.contract.training import Stage
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.core.hashing import short
 from flash_eval_pipeline.defs import training
-from flash_eval_pipeline.defs.instance import open_instance
 from flash_eval_pipeline.defs.launch import assemble, launch
 from flash_eval_pipeline.reporting.formats import count, usd
 from flash_eval_pipeline.training.evaluation import plan_evaluation
@@ -82,6 +81,8 @@ def run_evaluation(contract: Contract, surface: str | None, size: int, as_json: 
 
 
 def _materialize(contract: Contract, assets: Sequence[str]) -> None:
+    from flash_eval_pipeline.defs.instance import open_instance
+
     definitions = assemble(contract, training.training_definitions(contract))
     with open_instance(contract.output_dir) as instance:
         launch(definitions, instance, training.TRAINING_JOB, only=assets)

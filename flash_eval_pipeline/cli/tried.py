@@ -13,7 +13,7 @@ from flash_eval_pipeline.parity.differences import count_differences
 from flash_eval_pipeline.parity.records.summary import measured
 from flash_eval_pipeline.parity.results import Case, worst_of
 from flash_eval_pipeline.parity.shown import shown_answer
-from flash_eval_pipeline.reporting.formats import count, excerpt, number, percent, percent_range
+from flash_eval_pipeline.reporting.formats import count, excerpt, number, percent, percent_range, usd
 from flash_eval_pipeline.scorers.scorer import scorer_class
 
 _WORST = 5
@@ -24,8 +24,11 @@ _GATE = {"pass": "clearly passed", "fail": "clearly failed", "unclear": "unclear
 def show_tried(trials: Sequence[DevelopmentRun], tried: Sequence[Tried], as_json: bool) -> None:
     for warning in dict.fromkeys(f"{each.operation}: {warning}" for each in tried for warning in _warnings(each)):
         tell(f"Warning: {warning}")
+    paid = [entry for trial in trials for entry in trial.paid]
+    calls, costs = Counter(entry.model for entry in paid), [entry.answer.cost_usd for entry in paid]
+    spent = None if None in costs else sum(filter(None, costs))
     if as_json:
-        return print_json({"results": [_entry(each) for each in tried]})
+        return print_json({"paid_calls": calls, "spent_usd": spent, "results": [_entry(each) for each in tried]})
     for each in tried:
         _show_failures(each)
     rows = {trial.operation: trial.rows for trial in trials}
@@ -39,6 +42,9 @@ def show_tried(trials: Sequence[DevelopmentRun], tried: Sequence[Tried], as_json
                 f"{change.newly_flagged:,} newly flagged, of {count(change.rows, 'row')} that both tries answered."
                 + "".join(f"\n  {edit}" for edit in change.edits)
             )
+    if paid:
+        by_model = ", ".join(f"{key} {made:,}" for key, made in sorted(calls.items()))
+        print_text(f"Paid for {count(len(paid), 'call')} ({by_model}). Cost: {usd(spent)}.")
     print_text("These are rough figures from development rows. Only `flash-eval run` reaches a decision.")
     return None
 
@@ -48,7 +54,7 @@ def _row(tried: Tried, rows: int) -> dict[str, str]:
     return {
         "Operation": tried.operation,
         "Challenger": finding.challenger.key,
-        "Answered": f"{tally.answered:,} of {rows:,}",
+        "Answered": f"{tally.answered:,}" + f" (stopped early; {rows:,} rows)" * (tally.samples < rows),
         "Gate": _GATE[tried.outlook],
         "Flagged": percent(tally.flagged_share),
         "95% interval": percent_range(tally.flagged_interval),

@@ -22,8 +22,6 @@ from flash_eval_pipeline_tests.support.model_server import ModelServer
 from flash_eval_pipeline_tests.support.needs import REPOSITORY
 from flash_eval_pipeline_tests.support.project import Project, label_project, live_project
 
-pytestmark = pytest.mark.usefixtures("one_instance")
-
 FORGERIES = [
     (GOLDEN_SET, "haiku_output", "negative"),
     (MODEL_OUTPUTS, "output", "neutral"),

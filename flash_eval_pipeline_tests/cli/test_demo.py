@@ -13,6 +13,8 @@ from flash_eval_pipeline.cli import app
 from flash_eval_pipeline_tests.support.needs import REPOSITORY
 from flash_eval_pipeline_tests.support.project import Project
 
+pytestmark = pytest.mark.dagster_on_disk
+
 DEMO = REPOSITORY / "flash_eval_pipeline/projects/demo"
 LOG = [json.loads(line) for line in gzip.decompress((DEMO / "log.jsonl.gz").read_bytes()).splitlines()]
 SMALL = {

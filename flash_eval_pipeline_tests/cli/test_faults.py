@@ -14,7 +14,7 @@ import pytest
 from flash_eval_pipeline_tests.support.model_server import ModelServer, Scripted
 from flash_eval_pipeline_tests.support.project import live_project
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.dagster_on_disk]
 
 IN_FLIGHT = 4
 FAULTS = [

@@ -10,8 +10,6 @@ from flash_eval_pipeline.parity.tables import Partition
 from flash_eval_pipeline_tests.support.model_server import ModelServer, Scripted
 from flash_eval_pipeline_tests.support.project import label_project, live_project
 
-pytestmark = pytest.mark.usefixtures("one_instance")
-
 
 @pytest.fixture
 def server():

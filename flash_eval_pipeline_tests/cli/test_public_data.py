@@ -7,8 +7,6 @@ import pytest
 from flash_eval_pipeline_tests.support.needs import shared
 from flash_eval_pipeline_tests.support.project import Project
 
-pytestmark = pytest.mark.usefixtures("one_instance")
-
 
 def run_case(name, folder):
     for file in shared(f"cases/{name}").iterdir():

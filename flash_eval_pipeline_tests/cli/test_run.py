@@ -9,8 +9,6 @@ from flash_eval_pipeline.core import clock
 from flash_eval_pipeline_tests.support.model_server import ModelServer, Scripted
 from flash_eval_pipeline_tests.support.project import label_project, live_project
 
-pytestmark = pytest.mark.usefixtures("one_instance")
-
 
 def record_of(project, outcome):
     return project.read(outcome.json["results"][0]["record"])

@@ -9,6 +9,8 @@ import pytest
 from flash_eval_pipeline_tests.defs.tools import FLASH_EVAL
 from flash_eval_pipeline_tests.support.project import label_project
 
+pytestmark = pytest.mark.dagster_on_disk
+
 AWKWARD = "is it cheaper? #1 100%41 'a' \"b\" [c] {{ d }} (e*) Zoë 模型 $HOME;"
 
 

@@ -18,6 +18,8 @@ from flash_eval_pipeline_tests.defs.tools import at, live_project, story, tick
 from flash_eval_pipeline_tests.support.model_server import ModelServer, Scripted
 from flash_eval_pipeline_tests.support.project import Project
 
+pytestmark = pytest.mark.slow  # The history that these share is built with dbt.
+
 FIRST, SECOND = date(2026, 3, 1), date(2026, 3, 2)
 MARTS = {
     "model_comparison",
@@ -204,7 +206,6 @@ def test_a_bad_cron_expression_is_explained(history, tmp_path):
         build_definitions(variant(history, tmp_path, schedule="every day"))
 
 
-@pytest.mark.slow
 def test_stages_at_odds_fail_the_build_and_leave_the_last_warehouse(history, tmp_path):
     project = Project(shutil.copytree(history.project.folder, tmp_path / "copy"))
     first, second = (Partition(project.contract.output_dir, day, "sentiment") for day in (FIRST, SECOND))
@@ -216,7 +217,6 @@ def test_stages_at_odds_fail_the_build_and_leave_the_last_warehouse(history, tmp
     assert (project.folder / "data/warehouse.duckdb").read_bytes() == before
 
 
-@pytest.mark.slow
 def test_the_warehouse_builds_before_any_run(history, tmp_path):
     outcome = history.project.cli("reports", "--output", tmp_path, "--json")
     assert {outcome.json["tables"][name] for name in MARTS} == {0}

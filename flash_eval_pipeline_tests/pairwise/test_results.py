@@ -19,6 +19,8 @@ from flash_eval_pipeline_tests.support.mongod import mongod
 from flash_eval_pipeline_tests.support.needs import REPOSITORY, shared
 from flash_eval_pipeline_tests.support.project import Project
 
+pytestmark = pytest.mark.dagster_on_disk
+
 MIXED = [DEAR_WINS] * 3 + [CHEAP_WINS, (verdict("A", 4, 2), verdict("A", 4, 2)), ("garbled", verdict("A"))]
 
 

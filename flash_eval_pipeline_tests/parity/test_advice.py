@@ -84,7 +84,7 @@ def test_the_worst_ten_show_every_kind_of_failure(run):
         ),
     ],
 )
-def test_the_next_step_fits_the_operation(tmp_path, one_instance, rows, operation, said, unsaid):
+def test_the_next_step_fits_the_operation(tmp_path, rows, operation, said, unsaid):
     project = refereed_project(tmp_path, rows, **{"gates": {}} | operation)
     steps = " ".join(project.cli("run", "--json").result["next_steps"])
     assert said in steps and unsaid not in steps

@@ -237,7 +237,6 @@ def test_the_live_langfuse_source_reads_them_as_the_export_does(tmp_path):
     assert len(for_a_template) == 8 and for_a_template.items() <= exported.items()
 
 
-@pytest.mark.usefixtures("one_instance")
 def test_a_gzipped_chat_log_becomes_a_record_in_four_commands(tmp_path, monkeypatch):
     rows = [row for n, row in enumerate(mixed_log(180)) if n % 3 == 2]
     answers = {row["request"]["messages"][-1]["content"]: row["response"] for row in rows}

@@ -59,7 +59,8 @@ def test_a_clear_failure_stops_early_and_an_edit_shows_what_it_mended(tmp_path, 
     shown = project.cli("try").stdout
     assert f"{wrong} mended and 0 newly flagged, of 30 rows" in shown and "+ 'Take care.'" in shown
     # Six looks share 10%: 0.95^n falls below 0.1 / 6 at n = 80, and the next round ends at 102.
-    assert re.search(r"102 of 200 +clearly passed", shown)
+    assert re.search(r"102 \(stopped early; 200 rows\) +clearly passed", shown)
+    assert "Paid for 204 calls (cheap 102, dear 102). Cost: $0.0459." in shown  # at $0.00015 and $0.0003 each
     assert project.cli("try", "--go-on", "--json").result["answered"] == 200
 
 

@@ -3,8 +3,6 @@ import re
 from fractions import Fraction
 from pathlib import Path
 
-import pytest
-
 import flash_eval_pipeline
 from flash_eval_pipeline.core.contract.scoring import SCORERS, ScorerEntry
 from flash_eval_pipeline.scorers.comparison import Comparison, Difference
@@ -26,7 +24,6 @@ class InitialScorer(Scorer):
         return Comparison(Fraction(0), [*self.tags], differences=[Difference("first", baseline.value, "<b>|")])
 
 
-@pytest.mark.usefixtures("one_instance")
 def test_a_new_scorer_is_one_class_and_one_entry(tmp_path, monkeypatch):
     monkeypatch.setitem(SCORERS, "initial", ScorerEntry(f"{__name__}:InitialScorer"))
     project = label_project(tmp_path, wrong=4)

@@ -12,7 +12,7 @@ from flash_eval_pipeline.training.encoding import encode
 from flash_eval_pipeline.training.examples import Example
 from flash_eval_pipeline_tests.training.feedback_set import feedback, feedback_project, interaction
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.dagster_on_disk]
 
 QUICK = {"name": "tiny", "batch_size": 4, "sft": {"epochs": 1, "learning_rate": 0.01}, "dpo": {"learning_rate": 0.003}}
 

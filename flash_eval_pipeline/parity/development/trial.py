@@ -27,7 +27,7 @@ from flash_eval_pipeline.parity.scoring_caveats import reference_caveats
 from flash_eval_pipeline.parity.setup import Setup
 from flash_eval_pipeline.parity.tables import Output, Score
 from flash_eval_pipeline.parity.verdict.findings import Finding, assess
-from flash_eval_pipeline.storage.journal import Journal
+from flash_eval_pipeline.storage.journal import Entry, Journal
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,8 @@ class DevelopmentRun:
         earlier = [name for name in Journal.names(contract.output_dir, "try") if name != today.isoformat()]
         self._scope = Scope("try", today.isoformat(), operation, today, reuses=tuple(earlier))
         self._prices = {key: price_schedule(contract.models[key], today) for key in self._rules.models}
+        self._journal = Journal.of(contract.output_dir, "try", self._scope.name, operation)
+        self.paid: list[Entry] = []  # by `run`, the judge's calls included
         self._outputs: list[Output] = []
         self._scores: list[Score] = []
         setup = Setup(operation, self._rules, self._rows, [])
@@ -73,6 +75,7 @@ class DevelopmentRun:
     def run(self, go_on: bool) -> list[Tried]:
         """With `go_on`, every challenger is asked about every row."""
         sizes = [self.rows] if go_on else round_sizes(self.rows)
+        self._journal.refresh()
         going = self._rules.challengers
         tried: dict[str, Tried] = {}
         for start, end in zip([0, *sizes], sizes, strict=False):
@@ -80,6 +83,7 @@ class DevelopmentRun:
             tried |= {key: self._figures(key, start, end, len(sizes)) for key in going}
             if not (going := [key for key in going if tried[key].outlook == "unclear" and not tried[key].is_stuck]):
                 break
+        self.paid = list(self._journal.entries())
         return [self._with_change(key, each) for key, each in tried.items()]
 
     def _ask(self, challengers: list[str], samples: Sequence[Sample]) -> None:

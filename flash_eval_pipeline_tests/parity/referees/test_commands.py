@@ -28,8 +28,6 @@ from flash_eval_pipeline_tests.support.referees import (
     written,
 )
 
-pytestmark = pytest.mark.usefixtures("one_instance")
-
 RULE = ("review", "--disagreements")
 
 

@@ -123,7 +123,6 @@ def test_a_surface_that_serves_the_baseline_says_so(project):
     assert (check.alarm, "baseline itself" in check.blind) == (None, True)
 
 
-@pytest.mark.usefixtures("one_instance")
 @pytest.mark.parametrize("differ", [30, 100])
 def test_under_no_worse_the_limit_is_the_approved_records_upper_end(tmp_path, differ):
     rows = [("negative", "positive", "positive")] * differ + [("positive",) * 3] * (100 - differ)
