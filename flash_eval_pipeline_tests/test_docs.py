@@ -68,6 +68,13 @@ def test_a_misspelt_key_in_an_example_is_caught(block):
         check_contract_example(block)
 
 
+def test_every_command_takes_a_contract(tmp_path):
+    for words, command in all_commands().items():
+        assert any("--contract" in each.opts for each in command.params), words
+    outcome = Project(tmp_path).cli("schema")
+    assert outcome.json["properties"] and "has no effect" in outcome.stderr
+
+
 def test_help_lists_every_command_once():
     listed = re.findall(r"^  (\w+) ", CliRunner().invoke(app, ["--help"]).stdout.partition("1. ")[2], re.MULTILINE)
     assert sorted(listed) == sorted({words[0] for words in all_commands()})

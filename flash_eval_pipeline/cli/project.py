@@ -14,7 +14,14 @@ from flash_eval_pipeline.cli.shell import (
     local,
     print_json,
 )
-from flash_eval_pipeline.cli.survey import SOURCE_HELP, DaysOption, FieldsOption, show_operations, surveyed
+from flash_eval_pipeline.cli.survey import (
+    SOURCE_HELP,
+    DaysOption,
+    FieldsOption,
+    UnreadContractOption,
+    show_operations,
+    surveyed,
+)
 from flash_eval_pipeline.cli.terminal import print_table, print_text
 
 app = typer.Typer()
@@ -26,6 +33,7 @@ def demo(
         Path, typer.Argument(metavar="[DIR]", help="Where the demo project goes.", callback=local)
     ] = Path("demo"),
     as_json: JsonOption = False,
+    _contract: UnreadContractOption = None,
 ) -> None:
     """Run the bundled example, with no key and no network."""
     from flash_eval_pipeline.cli.demo import run_demo
@@ -44,6 +52,7 @@ def init(
     is_eval_001: Annotated[
         bool, typer.Option("--eval-001", help="Without --from: Haiku against Flash, on financial news in MongoDB.")
     ] = False,
+    _contract: UnreadContractOption = None,
 ) -> None:
     """Make a new project: a contract, and the prompts and alias table that it needs."""
     from flash_eval_pipeline.cli.scaffold import make_from_proposal, make_starter, require_no_contract
@@ -102,7 +111,7 @@ def doctor(
 
 
 @app.command()
-def schema() -> None:
+def schema(_contract: UnreadContractOption = None) -> None:
     """Print the contract's JSON Schema, which gives editors completion."""
     from flash_eval_pipeline.cli.scaffold import contract_schema
 
