@@ -85,3 +85,12 @@ def test_rare_classes_weigh_no_more_than_their_traffic(tmp_path):
     as_first_drawn = golden.manifest.model_copy(update={"draw_version": 1, "strata": forced})
     (warning,) = coverage_warnings(replace(golden, manifest=as_first_drawn))
     assert "60.0% of it, but 3.0% of the traffic" in warning and "--redraw" in warning
+
+
+def test_a_set_that_is_short_of_the_rows_that_were_tried_says_so(tmp_path):
+    project = label_project(tmp_path, 130)
+    assert project.cli("try", "--json").result["answered"] == 30
+    assert not setup_of(project).warnings
+    project.write("other.jsonl", "".join(project.read("golden.jsonl").splitlines(keepends=True)[:100]))
+    shown = project.cli("freeze", "--golden", tmp_path / "other.jsonl")
+    assert "short of samples, since `try` had used" in shown.stdout + shown.stderr

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from statistics import median_low
 from typing import Any
 
+from flash_eval_pipeline.core.contract.sources import Source
 from flash_eval_pipeline.core.errors import FlashEvalError, Unreadable
 from flash_eval_pipeline.parity.golden.coverage import coverage_warnings
 from flash_eval_pipeline.parity.golden.leaks import leak_warnings
@@ -46,12 +47,23 @@ def review_golden_set(operation: str, golden: GoldenSet, rules: Rules, is_golden
     return [
         *leak_warnings(samples, rules, is_golden),
         *coverage_warnings(golden),
+        *(_short_of_rows(golden, rules) if is_golden else ()),
         *replay_warnings(golden, rules),
         *_unmapped_cache(golden),
         *scorer.review(operation, (stored_reading(sample, scorer) for sample in samples)),
         *_other_authors(samples, rules),
         *_sparse(golden, rules),
     ]
+
+
+def _short_of_rows(golden: GoldenSet, rules: Rules) -> list[str]:
+    size = rules.source.get("sample_size", Source().sample_size)
+    wanted, used = rules.gates.min_samples if size == "all" else size, golden.manifest.set_aside
+    warning = (
+        f"The golden set is short of samples, since `try` had used {used:,} of its source's rows. "
+        "Add new rows, and draw it again with `flash-eval lock --amend REASON --redraw`."
+    )
+    return [warning] if used and len(golden.samples) < wanted else []
 
 
 def _unmapped_cache(golden: GoldenSet) -> list[str]:
