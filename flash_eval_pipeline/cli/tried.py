@@ -39,7 +39,7 @@ def show_tried(trials: Sequence[DevelopmentRun], tried: Sequence[Tried], as_json
         if change := each.change:
             print_text(
                 f"{each.operation}, {each.finding.challenger.key}, since the last try: {change.mended:,} mended and "
-                f"{change.newly_flagged:,} newly flagged, of {count(change.rows, 'row')} that both tries answered."
+                f"{change.newly_flagged:,} newly {each.fault}, of {count(change.rows, 'row')} that both tries answered."
                 + "".join(f"\n  {edit}" for edit in change.edits)
             )
     if paid:
@@ -65,18 +65,17 @@ def _row(tried: Tried, rows: int) -> dict[str, str]:
 
 
 def _show_failures(tried: Tried) -> None:
-    flagged = [case for case in tried.cases if case.score.flagged]
-    if not flagged:
+    if not (failures := [case for case in tried.cases if tried.is_at_fault(case)]):
         return
-    causes = Counter(cause for case in flagged for cause in causes_of(case.score)).most_common(_CAUSES)
+    causes = Counter(cause for case in failures for cause in causes_of(case.score)).most_common(_CAUSES)
     named = "".join(f"; {excerpt(cause, 60)}: {rows:,}" for cause, rows in causes)
     print_table(
         ["Row", "Input", "Stored", "Answer"],
         [
             (case.sample.input_id, *(excerpt(text, 50) for text in (case.sample.input_text, *_contrast(case))))
-            for case in worst_of(flagged, _WORST)
+            for case in worst_of(failures, _WORST)
         ],
-        f"{tried.operation}, {tried.finding.challenger.key}: {len(flagged):,} flagged{named}",
+        f"{tried.operation}, {tried.finding.challenger.key}: {len(failures):,} {tried.fault}{named}",
     )
 
 
@@ -100,6 +99,7 @@ def _warnings(tried: Tried) -> Iterator[str]:
 
 def _entry(tried: Tried) -> dict[str, Any]:
     finding, scores = tried.finding, [case.score for case in tried.cases]
+    worst = filter(tried.is_at_fault, tried.cases) if finding.tally.no_worse else tried.cases
     has_parts = scorer_class(tried.rules.scoring.scorer).part
     return {
         "operation": tried.operation,
@@ -110,6 +110,6 @@ def _entry(tried: Tried) -> dict[str, Any]:
         **measured(finding),
         **({"fields": {each.name: each.samples for each in count_differences(scores)}} if has_parts else {}),
         "replayed": sum(case.output.replayed for case in tried.cases),
-        "worst": [case.sample.input_id for case in worst_of(tried.cases, _WORST)],
+        "worst": [case.sample.input_id for case in worst_of(worst, _WORST)],
         "since_last_try": tried.change and asdict(tried.change),
     }

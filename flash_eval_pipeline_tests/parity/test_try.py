@@ -13,6 +13,7 @@ from flash_eval_pipeline.parity.lock_file import read_lock
 from flash_eval_pipeline.parity.verdict.gates import Tally
 from flash_eval_pipeline_tests.support.model_server import ModelServer, Scripted
 from flash_eval_pipeline_tests.support.project import label_project, live_project
+from flash_eval_pipeline_tests.support.referees import fair_judge, judged_project, summaries
 
 
 def story(request):
@@ -120,6 +121,23 @@ def test_under_no_worse_the_truth_decides(tmp_path):
     )
     result = project.cli("try", "--json").result
     assert (result["gate"], result["flagged"], result["rulings"]["better"]) == ("pass", 30, 30)
+
+
+@pytest.mark.parametrize("scorer", ["text", "tool_calls"])
+def test_under_no_worse_it_shows_and_follows_what_is_ruled_worse(tmp_path, scorer):
+    """Free text is always flagged, and an agent's plain text never."""
+    every_row = ("try", "--go-on", "--json")
+    with ModelServer(lambda request: fair_judge(request.prompt)) as judge:
+        project = judged_project(tmp_path, judge, summaries(21), scorer=scorer, source={"sample_size": 1})
+        assert project.cli(*every_row).result["worst"] == []
+        answers = [json.loads(line) for line in project.read("cheap.jsonl").splitlines()]
+        worse = [row | {"output": row["output"].replace("worth 3", "worth 2")} for row in answers[11:]]
+        project.write_rows("cheap.jsonl", answers[:11] + worse)
+        result, shown = project.cli(*every_row).result, project.cli("try", "--go-on").stdout
+    assert result["since_last_try"]["newly_flagged"] == result["rulings"]["worse"] >= 9
+    assert len(result["worst"]) == 5 and min(result["worst"]) >= "s011"
+    assert f"cheap: {result['rulings']['worse']} ruled worse" in shown and "0 newly ruled worse" in shown
+    assert not any("review --disagreements" in warning for warning in result["warnings"])
 
 
 def test_a_challenger_on_the_gate_is_seldom_stopped():

@@ -23,8 +23,13 @@ class Change:
     newly_flagged: int
 
 
-def remember(output: Path, operation: str, key: str, rules: Rules, scores: Sequence[Score]) -> Change | None:
-    """Keep this try for the next one, and compare it with the last. A try without answers replaces nothing."""
+def remember(
+    output: Path, operation: str, key: str, rules: Rules, scores: Sequence[Score], fault: str
+) -> Change | None:
+    """Keep this try for the next one, and compare it with the last. A try without answers replaces nothing.
+
+    `fault` says what the scores' flags stand for. Two tries are compared only where that is the same.
+    """
     path = output / _LAST_TRY.name / operation / f"{key}.parquet"
     setup = rules.models[key].model_dump(mode="json", exclude={"price"}) | {
         "scoring": rules.scoring.model_dump(mode="json")
@@ -32,8 +37,8 @@ def remember(output: Path, operation: str, key: str, rules: Rules, scores: Seque
     if not (answered := [score for score in scores if score.flagged is not None]):
         return None
     last = _LAST_TRY.read_file(path) if path.exists() else None
-    _LAST_TRY.write_file(path, answered, {"setup": setup})
-    if last is None:
+    _LAST_TRY.write_file(path, answered, {"setup": setup, "fault": fault})
+    if last is None or last.meta.get("fault") != fault:
         return None
     before = {score.input_id: score.flagged for score in last.rows}
     pairs = Counter((before[score.input_id], score.flagged) for score in answered if score.input_id in before)

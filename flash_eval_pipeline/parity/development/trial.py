@@ -43,6 +43,17 @@ class Tried:
     is_stuck: bool  # most answers did not come, or the judge failed its controls
     change: Change | None = None
 
+    @property
+    def fault(self) -> str:
+        """What counts against an answer."""
+        return "ruled worse" if self.finding.tally.no_worse else "flagged"
+
+    def is_at_fault(self, case: Case) -> bool | None:
+        """None where the answer, or the ruling that would count, is missing."""
+        if not self.finding.tally.no_worse:
+            return case.score.flagged
+        return case.quality == "worse" if case.quality else None
+
 
 class DevelopmentRun:
     """Making one checks all that could fail before a call. Nothing is written or paid for until `run`."""
@@ -104,7 +115,10 @@ class DevelopmentRun:
         rulings = self._rulings(Contest(self.operation, rules, rows, outputs, scores))
         (finding,) = assess(rows, outputs, scores, rules, self._prices, self._scope.priced_on, rulings)
         own = [pair for pair in zip(outputs, scores, strict=True) if pair[0].model == key]
-        cases = [Case(sample, *pair) for sample, pair in zip(rows.samples, own, strict=True)]
+        ruled = {row.input_id: row for row in rulings.rows if row.model == key} if rulings else {}
+        cases = [
+            Case(sample, *pair, ruled.get(sample.input_id)) for sample, pair in zip(rows.samples, own, strict=True)
+        ]
         unanswered = sum(case.score.outcome == "unanswered" for case in cases[start:])
         judge = rulings and rulings.account.judge
         is_stuck = 2 * unanswered > end - start or bool(judge and not judge.controls.passed)
@@ -120,8 +134,9 @@ class DevelopmentRun:
         return rule(contest, (), judging)
 
     def _with_change(self, key: str, tried: Tried) -> Tried:
-        scores = [case.score for case in tried.cases]
-        return replace(tried, change=remember(self._contract.output_dir, self.operation, key, self._rules, scores))
+        scores = [replace(case.score, flagged=tried.is_at_fault(case)) for case in tried.cases]
+        change = remember(self._contract.output_dir, self.operation, key, self._rules, scores, tried.fault)
+        return replace(tried, change=change)
 
 
 def _rules(contract: Contract, operation: str, challengers: Sequence[str]) -> Rules:
