@@ -48,6 +48,12 @@ def _show(checks: "list[ShadowCheck]") -> None:
         for each in checks
     ]
     print_table(["Surface", "Model", "From", "To", "Pairs", "Flagged", "Share", "Limit", "Spent", "Alarm"], rows)
+    if moves := [
+        (each.surface, each.model, percent(each.moved_share), percent(each.approved_moved_share))
+        for each in checks
+        if each.moved_share is not None
+    ]:
+        print_table(["Surface", "Cascade", "Calls moved lately", "In the approved record"], moves)
     for each in checks:
         for remark in filter(None, [each.alarm_reason, each.blind, *each.warnings]):
             print_text(f"{each.surface}, {each.model}: {remark}")

@@ -10,7 +10,7 @@ from flash_eval_pipeline.parity.lock_file import read_lock
 from flash_eval_pipeline.parity.rules import rules_of
 from flash_eval_pipeline.parity.shadow.scoring import watched_models
 from flash_eval_pipeline.parity.shadow.tables import SHADOW_CHECKS, SHADOW_DAYS, ShadowCheck, ShadowDay
-from flash_eval_pipeline.parity.shadow.watching import Limit, Watch, daily_rows
+from flash_eval_pipeline.parity.shadow.watching import Limit, Moved, Watch, daily_rows
 from flash_eval_pipeline.storage.atomic import exclusive
 from flash_eval_pipeline.storage.interactions.log import shadow_log
 from flash_eval_pipeline.storage.interactions.shadow import read_pairs
@@ -33,8 +33,10 @@ def check_surfaces(contract: Contract) -> tuple[list[ShadowDay], list[ShadowChec
             version = pairs[-1].version if pairs else earlier.version if earlier else None
             own_days = [day for day in days if (day.surface, day.model, day.version) == (surface, model, version)]
             own_pairs = [pair for pair in pairs if pair.version == version]
-            limit = _limit(contract, surface, operation, model)
-            checks.append(Watch(surface, operation, model, version, own_pairs, own_days, limit).check(earlier))
+            limit, approved = _limit(contract, surface, operation, model), _approved_moves(contract, operation, model)
+            checks.append(
+                Watch(surface, operation, model, version, own_pairs, own_days, limit, approved).check(earlier)
+            )
         SHADOW_DAYS.write_file(SHADOW_DAYS.path(output, {}), days, {})
         SHADOW_CHECKS.write_file(SHADOW_CHECKS.path(output, {}), checks, {})
     return days, checks
@@ -63,6 +65,13 @@ def _with_deleted_days(output: Path, logged: list[ShadowDay]) -> list[ShadowDay]
         if is_deleted and (key not in days or days[key].sampled < row.sampled):
             days[key] = row
     return [days[key] for key in sorted(days)]
+
+
+def _approved_moves(contract: Contract, operation: str, key: str) -> Moved | None:
+    if not contract.models[key].first:
+        return None
+    finding = approved_finding(contract, operation, key)
+    return Moved(finding.cascade.moved, finding.tally.answered) if finding and finding.cascade else Moved()
 
 
 def _limit(contract: Contract, surface: str, operation: str, key: str) -> Limit:

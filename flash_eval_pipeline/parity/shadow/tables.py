@@ -45,6 +45,10 @@ class ShadowCheck:
     alarm_reason: Annotated[str | None, "The pairs that set it off, in words."]
     blind: Annotated[str | None, "Why no alarm could be raised at present."]
     warnings: Annotated[list[str], "What else bears on the figures."]
+    moved_share: Annotated[float | None, "Of a cascade's last 200 sampled calls, those that kept a cheap answer."] = (
+        None
+    )
+    approved_moved_share: Annotated[float | None, "The same share in its approved record, if it has one."] = None
 
 
 SHADOW_DAYS = Table("shadow_days", ShadowDay)

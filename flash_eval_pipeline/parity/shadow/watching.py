@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from functools import cached_property
 from itertools import groupby, takewhile
+from typing import NamedTuple
 
 from flash_eval_pipeline.core.interactions import ShadowPair
+from flash_eval_pipeline.core.stats import fisher_less
 from flash_eval_pipeline.parity.shadow.alarm import first_alarm
 from flash_eval_pipeline.parity.shadow.tables import ShadowCheck, ShadowDay
 from flash_eval_pipeline.reporting.formats import count, percent
@@ -15,6 +17,8 @@ from flash_eval_pipeline.storage.interactions.shadow import FREE, LOST, fair_sam
 
 _BLIND_AFTER = 20
 _NAMES_SHOWN = 4
+_RECENT_CALLS = 200
+_FALL_BY_CHANCE = 0.001  # Strict, since the checks are read again and again.
 _CAUSES = {
     "unreadable": "The baseline's answer was refused, cut off or unreadable by the operation's rules.",
     "capped": "The day's cap had no room for the call's worst case. Raise `shadow_budget_usd`, or lower `shadow`.",
@@ -27,6 +31,17 @@ class Limit:
 
     share: float | None
     why_none: str | None = None
+
+
+class Moved(NamedTuple):
+    """How often a cascade kept the cheap answer."""
+
+    moved: int = 0
+    calls: int = 0
+
+    @property
+    def share(self) -> float | None:
+        return self.moved / self.calls if self.calls else None
 
 
 def daily_rows(pairs: Sequence[ShadowPair]) -> Iterator[ShadowDay]:
@@ -64,6 +79,7 @@ class Watch:
     logged: Sequence[ShadowPair]  # oldest first
     days: Sequence[ShadowDay]  # these go back further, where old files of the log were deleted
     limit: Limit
+    approved: Moved | None  # None for a plain model, and of no calls for a cascade without an approved record
 
     def check(self, before: ShadowCheck | None) -> ShadowCheck:
         """An alarm that was raised `before` stays as it was, whatever has since been added to the log or deleted."""
@@ -86,12 +102,30 @@ class Watch:
             alarm_at=alarm_at,
             alarm_reason=reason,
             blind=self.limit.why_none or self._blind(),
-            warnings=[*self._losses(), *self._renamed()],
+            warnings=[*self._fallen(), *self._losses(), *self._renamed()],
+            moved_share=self._recent.share if self.approved else None,
+            approved_moved_share=self.approved.share if self.approved else None,
         )
 
     @cached_property
     def _pairs(self) -> int:
         return sum(day.pairs for day in self.days)
+
+    @cached_property
+    def _recent(self) -> Moved:
+        """A call whose check was lost had kept its cheap answer too."""
+        recent = self.logged[-_RECENT_CALLS:]
+        return Moved(sum(pair.outcome not in FREE for pair in recent), len(recent))
+
+    def _fallen(self) -> Iterator[str]:
+        """An escalated call is never flagged, so a cascade that has stopped saving looks better to the alarm."""
+        now, then = self._recent, self.approved
+        if then and then.calls and now.calls and fisher_less(*now, *then) < _FALL_BY_CHANCE:
+            yield (
+                f"The saving has fallen. Only {now.moved} of the last {count(now.calls, 'sampled call')} kept the "
+                f"cheap answer, against {percent(then.share)} in the approved record. See whether the cheap model is "
+                "failing or has changed, or whether the traffic has."
+            )
 
     def _alarm(self) -> tuple[datetime | None, str | None]:
         # The record speaks for the served slices alone, so other calls would only water their share down.

@@ -8,6 +8,7 @@ import pytest
 from flash_eval_pipeline.storage.interactions.log import shadow_log
 from flash_eval_pipeline.workflows.shadow import check_surfaces
 from flash_eval_pipeline_tests.defs.tools import at
+from flash_eval_pipeline_tests.support.cascades import cascade_project
 from flash_eval_pipeline_tests.support.project import label_project
 from flash_eval_pipeline_tests.support.referees import refereed_project
 from flash_eval_pipeline_tests.support.shadow import START, checked, log_pairs, pairs, watch
@@ -139,3 +140,25 @@ def test_under_no_worse_the_limit_is_the_approved_records_upper_end(tmp_path, di
     assert checked(project).alarm is False
     log_pairs(project, pairs(["agreed", "flagged", "flagged"] * 50, NEXT_DAY))
     assert checked(project).alarm
+
+
+@pytest.mark.usefixtures("one_instance")
+def test_a_cascade_that_stops_moving_calls_is_noticed_after_a_long_good_history(tmp_path):
+    """Two stories in three are plain enough to be moved."""
+    project = watch(cascade_project(tmp_path), model="mix")
+    assert project.cli("run").status == 0
+    log_pairs(project, pairs(["agreed", "agreed", "escalated"] * 1000, model="mix"))
+    assert checked(project).approved_moved_share is None
+    assert project.cli("approve", "--by", "Ada").status == 0
+    check = checked(project)
+    assert (check.moved_share, check.approved_moved_share) == pytest.approx((2 / 3, 2 / 3), abs=0.07)
+    assert not check.warnings
+
+    log_pairs(project, pairs(["capped", "capped", "escalated"] * 100, NEXT_DAY, model="mix"))
+    assert not any("saving" in warning for warning in checked(project).warnings)
+
+    log_pairs(project, pairs((["agreed"] + ["escalated"] * 9) * 20, NEXT_DAY + timedelta(days=1), model="mix"))
+    (shown,) = project.cli("shadow", "--json").json["surfaces"]
+    assert (shown["moved_share"], shown["alarm"]) == (0.1, False)
+    said = project.cli("shadow").stdout
+    assert "10.0%" in said and "The saving has fallen. Only 20 of the last 200 sampled calls" in said
