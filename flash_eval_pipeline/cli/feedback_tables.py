@@ -41,7 +41,9 @@ def show_metrics(document: dict[str, Any]) -> None:
         ]
         for name, row in groups
     ]
-    print_table(["", "calls", "failed", *_HEADINGS.values()], rows, "Product metrics")
+    print_table(
+        ["", "calls", "failed", *_HEADINGS.values()], rows, "Product metrics (cost is per call, without shadow checks)"
+    )
     for comparison in document["experiments"]:
         _show_comparison(comparison)
 

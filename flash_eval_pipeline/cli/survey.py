@@ -51,6 +51,8 @@ def survey(
     if as_json:
         return print_json(_document(found))
     show_operations(found)
+    if all(each.routed_by for each in found.operations):
+        return None
     _show_cheaper(found.operations[:_OPERATIONS_SHOWN])
     options = [word for field in fields or () for word in ("--field", field)] + ["--days", str(days)] * bool(days)
     print_text(f"To test them: flash-eval init DIR --from {shlex.join([source, *options])}")
@@ -80,8 +82,12 @@ def show_operations(found: "Survey") -> None:
         notes.append(f"{more:,} smaller operations are in `survey --json`.")
     if unknown:
         notes.append(f"{formats.count(unknown, 'call')} lack a cost, or the tokens and listed price to work it out.")
+    if found.log.source.format == "flash_eval":
+        notes.append("What any shadow checks cost is not counted here: `flash-eval shadow` shows it.")
     for each in found.operations[:_OPERATIONS_SHOWN]:
-        if reasons := "; ".join(f"{rows:,} with {why}" for why, rows in list(each.left_out.items())[:3]):
+        if each.routed_by:
+            notes.append(f"{each.name}: {each.already_served}")
+        elif reasons := "; ".join(f"{rows:,} with {why}" for why, rows in list(each.left_out.items())[:3]):
             notes.append(f"Calls of {each.name} that cannot be samples: {reasons}.")
     if notes:
         print_text("\n".join(notes) + "\n")

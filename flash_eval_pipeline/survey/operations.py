@@ -36,6 +36,7 @@ class SurveyedOperation:
     calls_without_cost: int
     cost_share: float | None
     model: str | None  # the one that gave most of its answers; what follows is about that model's calls
+    routed_by: str | None  # such as "a cascade", where `model` is only its key in the contract that serves it
     models: dict[str, int]
     usable: int
     daily_volume: float | None
@@ -47,6 +48,14 @@ class SurveyedOperation:
     match: Match | None  # None where the operation's name or the whole log is enough to choose its rows
     answer_field: str | None
     example: Request | None
+
+    @property
+    def already_served(self) -> str:
+        """For one that is `routed_by` something, whose log shows neither a baseline nor its answers to all calls."""
+        return (
+            f"This traffic is already served by {self.routed_by}, '{self.model}'. To evaluate on it, use "
+            f"`source: {{traffic: {self.name}, shadow: true}}` in the project that serves it."
+        )
 
 
 @dataclass(frozen=True)
@@ -163,6 +172,9 @@ def _operation(
     tokens = (tally.tokens if is_counted else tally.guessed_tokens)[model]
     usages = [each.usage for each in tally.tokens.values()]
     prompt_tokens = sum(usage.prompt_tokens for usage in usages)
+    usable, routed_by = tally.usable[model] + tally.usable[""] * bool(model), tally.routed_by.get(model)
+    left_out = tally.left_out + Counter({"another model's answer": tally.usable.total() - usable})
+    cheaper = cheaper_models(model, tokens, daily_volume if is_counted else None, today) if model else []
     return SurveyedOperation(
         name=name,
         calls=tally.calls,
@@ -170,14 +182,15 @@ def _operation(
         calls_without_cost=tally.calls - tally.costed,
         cost_share=tally.cost_usd / bill if tally.costed and bill else None,
         model=model or None,
+        routed_by=routed_by,
         models={each: tally.models[each] for each in named},
-        usable=tally.usable[model] + tally.usable[""] * bool(model),
+        usable=usable,
         daily_volume=daily_volume,
         cache_read_share=sum(usage.cache_read_tokens for usage in usages) / prompt_tokens if prompt_tokens else None,
         fit=tally.answers.fit(f"{name} {field or ''} {' '.join(tally.shared_words or ())}"),
-        cheaper=cheaper_models(model, tokens, daily_volume if is_counted else None, today) if model else [],
+        cheaper=[] if routed_by else cheaper,
         tokens_are_logged=is_counted,
-        left_out=dict(tally.left_out.most_common()),
+        left_out=dict(left_out.most_common()),
         match=match,
         answer_field=field,
         example=tally.example,

@@ -40,10 +40,11 @@ class Proposal:
 
 def propose(survey: Survey, folder: Path) -> Proposal:
     proposal = Proposal(_source(survey, folder), is_eval_001=FieldMap().baseline in survey.log.layout.answers)
-    scorable = [each for each in survey.operations if each.fit.scorer]
+    scorable = [each for each in survey.operations if each.fit.scorer and not each.routed_by]
     if not scorable:
         questions = " ".join(f"{each.name}: {_question(each)}" for each in survey.operations[:3])
-        raise FlashEvalError(f"{survey.log.place}: no scorer fits as it is. {questions}")
+        cause = "no baseline can be taken from it" if survey.operations[0].routed_by else "no scorer fits as it is"
+        raise FlashEvalError(f"{survey.log.place}: {cause}. {questions}")
     enough = Gates().min_samples
     chosen = ([each for each in scorable if each.usable >= enough] or scorable)[:_MOST_OPERATIONS]
     proposal.source["sample_size"] = max(map(sample_size, chosen))
@@ -54,7 +55,7 @@ def propose(survey: Survey, folder: Path) -> Proposal:
                 found = count(each.usable, "usable call")
                 proposal.gaps["operations", each.name] = f"The log has {found} of it, and a decision needs {enough}."
         else:
-            why = _question(each) if not each.fit.scorer else "too few calls" if each.usable < enough else "smaller"
+            why = _question(each) if each not in scorable else "too few calls" if each.usable < enough else "smaller"
             proposal.left_aside.append(f"{each.name} ({why.rstrip('.')})")
     sharing = [each for each in chosen if "challengers" not in proposal.operations[each.name]]
     proposal.has_shared_cascade = bool(sharing) and all(map(suits_a_cascade, sharing))
@@ -62,6 +63,8 @@ def propose(survey: Survey, folder: Path) -> Proposal:
 
 
 def _question(operation: SurveyedOperation) -> str:
+    if operation.routed_by:
+        return operation.already_served
     reasons = "".join(f" {rows:,} with {reason}." for reason, rows in list(operation.left_out.items())[:2])
     return f"{operation.fit.question}{'' if operation.usable else reasons}"
 
@@ -95,7 +98,7 @@ def _add_operation(proposal: Proposal, surveyed: SurveyedOperation, *, is_replay
         if suits_a_cascade(surveyed):
             keys["challengers"].append(_add_model(proposal, {"provider": "cascade", "first": [*keys["challengers"]]}))
         if not surveyed.cheaper:
-            why = "No listed model is known to be cheaper for these calls. Name the ones to try."
+            why = "No listed model is known to be cheaper for these calls, so this is a guess. Name the ones to try."
             proposal.gaps["operations", name, "challengers"] = why
     else:
         proposal.gaps["baseline",] = "The log does not say which model answered. Name it here, and under `models`."

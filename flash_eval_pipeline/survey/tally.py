@@ -7,6 +7,7 @@ from flash_eval_pipeline.core.calls import Usage
 from flash_eval_pipeline.core.requests import Request
 from flash_eval_pipeline.llm.formats.rows import LoggedCall
 from flash_eval_pipeline.llm.formats.transcript import transcript
+from flash_eval_pipeline.storage.presets.own import router_of
 from flash_eval_pipeline.survey.answers import Answers
 from flash_eval_pipeline.survey.savings import TokenTotals, bare_name, call_cost_usd
 
@@ -24,6 +25,7 @@ class CallTally:
         self.cost_usd = 0.0
         self.left_out: Counter[str] = Counter()
         self.models: Counter[str] = Counter()  # '' stands for a model that the log does not name
+        self.routed_by: dict[str, str] = {}  # for those of `models` that are a contract's keys, and no model's name
         self.usable: Counter[str] = Counter()
         self.tokens: defaultdict[str, TokenTotals] = defaultdict(TokenTotals)
         self.guessed_tokens: defaultdict[str, TokenTotals] = defaultdict(TokenTotals)  # where none are logged
@@ -37,6 +39,8 @@ class CallTally:
             model = ""
         self.calls += 1
         self.models[model] += 1
+        if router := router_of(call.row):
+            self.routed_by[model] = router
         if call.problem or not call.response:
             self.left_out[call.problem or ""] += 1
         else:

@@ -115,4 +115,5 @@ def test_the_real_logs():
     )
     operations = survey_log(open_log(str(shared("logs") / "langfuse-generations.jsonl"), {}, None)).operations
     assert sum(each.calls for each in operations) == 14
-    assert sum(sum(each.left_out.values()) for each in operations) == 3
+    assert operations[0].left_out == {"another model's answer": 5, "a request of no known shape": 3}
+    assert all(each.usable + sum(each.left_out.values()) == each.calls for each in operations)

@@ -14,6 +14,13 @@ def assistant_message(output: str) -> dict[str, Any]:
     return {"role": "assistant", "content": text} | ({"tool_calls": openai_tool_calls(calls)} if calls else {})
 
 
+def router_of(row: Row) -> str | None:
+    """What chose the model that answered, where a call's `model` is only the contract's key for that choice."""
+    if not (_recognises(row) and row.has("answered_by")):
+        return None
+    return "a cascade" if row.has("policy") else "a split between models"
+
+
 def _recognises(row: Row) -> bool:
     return row.values.keys() >= {"format_version", "time"} and bool(row.values.keys() & {"trace_id", "trace_ids"})
 
