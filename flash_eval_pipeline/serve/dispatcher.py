@@ -149,6 +149,7 @@ class Dispatcher:
             call.escalated = True
             return None
         call.key, call.state = key, states[key]
+        call.request = self._request(call.interaction.surface, key, call.question)
         if on_event:
             on_event(as_one_event(kept))
         return kept

@@ -34,6 +34,7 @@ def _running(tmp_path_factory):
         models = {name: server.entry(name, f"{name}-model", price=PRICE, max_attempts=1) for name in PROVIDERS}
         models |= {
             "hasty": server.entry("openai", "hasty", timeout_s=0.2, max_attempts=1),
+            "newest": server.entry("anthropic", "claude-haiku-5-5"),
             "keyless": server.entry("openai", api_key_env="NO_SUCH_KEY"),
             "capped": server.entry("openai", "capped", max_tokens=7, temperature=0.5, system="House style."),
         }
@@ -176,6 +177,15 @@ def test_what_a_translation_loses_is_named_in_a_header(proxy, server):
     _, headers, _ = proxy.send(CHAT, chat("anthropic", n=3, seed=1), anthropic_beta="not-for-this-format")
     assert "`n`" in headers["x-flash-eval-lost"] and "`seed`" in headers["x-flash-eval-lost"]
     assert "anthropic-beta" not in server.requests[0].headers
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("path", [CHAT, MESSAGES])
+def test_a_setting_that_the_model_does_not_take_is_named_to_callers_of_either_format(proxy, server, path, stream):
+    _, headers, _ = proxy.send(path, chat("newest", temperature=0, stream=stream))
+    assert headers["x-flash-eval-lost"] == "`temperature` is left out"
+    assert "temperature" not in server.requests[0].body
+    assert "x-flash-eval-lost" not in proxy.send(path, chat("newest", stream=stream))[1]
 
 
 def test_a_models_settings_fill_in_only_what_the_caller_leaves_out(proxy, server):

@@ -29,7 +29,7 @@ class Answering:
             if self._is_own_format and state.body and state.status:
                 return json_response(state.body, state.status, self._headers())
             document = self._dialect.whole(self._call.interaction.trace_id, answer.served_model or self._name, answer)
-            return json_response(encoded(document), 200, self._headers(translated=True))
+            return json_response(encoded(document), 200, self._headers())
         except HttpFailure as failure:
             return error_response(type(self._dialect), failure, self._headers())
 
@@ -52,7 +52,7 @@ class Answering:
         if self._stream is None:
             self._passes_events = self._is_own_format and events[0].raw is not None
             headers = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
-            self._stream = web.StreamResponse(headers=headers | self._headers(translated=not self._is_own_format))
+            self._stream = web.StreamResponse(headers=headers | self._headers())
             await self._stream.prepare(self._http)
             pieces = [] if self._passes_events else [dialect.opening(self._call.interaction.trace_id, self._name)]
         for event in events:
@@ -73,12 +73,12 @@ class Answering:
     def _name(self) -> str:
         return self._dispatcher.contract.models[self._call.key].model or self._call.key
 
-    def _headers(self, translated: bool = False) -> dict[str, str]:
+    def _headers(self) -> dict[str, str]:
         """The SDKs show their own header for a request's id as `_request_id`."""
         call, own_name = self._call, "x-request-id" if self._dialect.FORMAT == "openai" else "request-id"
         headers = dict.fromkeys(("x-flash-eval-trace-id", own_name), call.interaction.trace_id)
         headers["x-flash-eval-model"] = call.key
-        if translated and (lost := carry_over(self._dispatcher.contract.models[call.key], call.request).lost):
+        if lost := carry_over(self._dispatcher.contract.models[call.key], call.request).lost:
             headers["x-flash-eval-lost"] = re.sub(r"[^ -~]", "?", "; ".join(lost))[:1000]
         return headers
 
