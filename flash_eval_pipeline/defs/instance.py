@@ -19,6 +19,9 @@ telemetry:
   enabled: false
 nux:
   enabled: false
+# Otherwise every step's events are printed. The UI shows them either way.
+python_logs:
+  python_log_level: INFO
 # A model's limits are kept within one run, so runs that call models wait their turn.
 concurrency:
   pools:

@@ -27,6 +27,14 @@ def test_a_port_in_use_is_explained(tmp_path):
     assert "--port" in outcome.stderr
 
 
+def test_a_run_as_the_ui_launches_it_stores_its_events_without_printing_them(tmp_path, capfd, monkeypatch):
+    monkeypatch.delenv("DAGSTER_HOME", raising=False)
+    with open_instance(tmp_path) as instance:
+        assert dg.materialize([dg.asset(lambda: None, name="one")], instance=instance).success
+        assert instance.get_latest_materialization_event(dg.AssetKey("one"))
+    assert "DEBUG" not in capfd.readouterr().err
+
+
 def loaded(page, port):
     """The parity job's page, once Dagster serves it."""
     wait_until(lambda: listening(port), "the web server")
