@@ -1,7 +1,7 @@
 """`flash-eval serve` beside LiteLLM's proxy: one worker each, in front of a loopback server that answers at once.
 
-    python -m venv /tmp/litellm && /tmp/litellm/bin/pip install 'litellm[proxy]'
-    python -m benchmarks.proxy --litellm /tmp/litellm/bin/litellm [--provider anthropic] [--stream]
+    python -m venv ../litellm && ../litellm/bin/pip install 'litellm[proxy]'
+    python -m benchmarks.proxy --litellm ../litellm/bin/litellm [--provider anthropic] [--stream]
     python -m benchmarks.proxy --calls 100000    # ours alone, to see whether its memory stays flat
 
 Callers speak OpenAI's format, so `--provider anthropic` times a translation. Both proxies check a key and price each
