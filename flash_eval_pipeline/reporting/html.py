@@ -42,7 +42,7 @@ def content_policy() -> str:
 
 def sentence(text: str) -> Markup:
     """Escaped, except that a `key` or a `flash-eval command` becomes code."""
-    return Markup(re.sub(r"`([\w .:/-]+)`", r"<code>\1</code>", str(escape(text))))
+    return Markup(re.sub(r"`([\w .,:/{}-]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def _script() -> Markup:

@@ -27,7 +27,7 @@ def escape(value: object) -> str:
 
 def sentence(text: str) -> Raw:
     """Escaped, except that a `key` or a `flash-eval command` stays code."""
-    parts = re.split(r"(`[\w .:/-]+`)", text)
+    parts = re.split(r"(`[\w .,:/{}-]+`)", text)
     return Raw("".join(part if index % 2 else escape(part) for index, part in enumerate(parts)))
 
 

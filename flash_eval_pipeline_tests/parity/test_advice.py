@@ -4,8 +4,9 @@ from collections import Counter
 
 import pytest
 
+from flash_eval_pipeline_tests.support.model_server import ModelServer
 from flash_eval_pipeline_tests.support.project import label_project
-from flash_eval_pipeline_tests.support.referees import NO_WORSE, refereed_project, summaries
+from flash_eval_pipeline_tests.support.referees import NO_WORSE, fair_judge, judged_project, refereed_project, summaries
 
 USAGE = {"input_tokens": 100, "output_tokens": 10}
 
@@ -64,6 +65,36 @@ def test_the_worst_ten_show_every_kind_of_failure(run):
     table = project.read(document["results"][0]["record"]).partition("### Worst ten")[2].partition("##")[0]
     answered = Counter(line.split(" | ")[4] for line in table.splitlines() if line.startswith("| s0"))
     assert answered == {"neutral": 7, "negative": 2, "?": 1}
+
+
+def test_a_command_with_braces_is_shown_as_code(run):
+    project, document = run
+    assert "`gates: {standard: no_worse}` on the operation" in project.read(document["results"][0]["record"])
+    assert "<code>gates: {standard: no_worse}</code>" in project.read(document["report_html"])
+
+
+def test_a_swap_that_lacks_a_figure_says_how_to_supply_it(tmp_path):
+    project = label_project(tmp_path)
+    project.write_rows("cheap.jsonl", answers({}, latency_ms=None))
+    said = " ".join(project.cli("run").stdout.split())
+    assert "does not count as a safe saving. The latency of 'cheap' is unknown: its answers need `latency_ms`" in said
+
+
+def test_a_saving_that_rests_on_an_unchecked_judge_says_so_in_the_headline(tmp_path):
+    with ModelServer(lambda request: fair_judge(request.prompt)) as server:
+        project = judged_project(tmp_path, server, summaries(60), daily_volume=1000)
+        headline = project.read(project.cli("run", "--json").json["report"]).splitlines()[2]
+    assert "$54.75 a year can safely be saved. Of that, $54.75 rests on a judge that people have not" in headline
+
+
+def test_a_gate_that_is_loosened_after_a_stay_is_named_beside_the_swap(tmp_path):
+    project = label_project(tmp_path, 100, wrong=8)
+    assert project.cli("run", "--json").result["decision"] == "STAY"
+    project.configure(gates={"max_flagged_share": 0.2})
+    project.cli("lock", "--amend", "Users will not mind")
+    result = project.cli("run", "--json").result
+    assert result["decision"] == "SWAP"
+    assert result["warnings"][0].startswith("The limit on flagged answers changed after results existed")
 
 
 @pytest.mark.parametrize(

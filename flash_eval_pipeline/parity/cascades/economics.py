@@ -44,11 +44,19 @@ class Bill:
     def economics(self) -> Economics:
         whole, saving = self.bench.whole, self.saving(self.spared_by(self._moved))
         dear, volume = self.baseline.yearly_cost, whole.daily_volume
+        gate = whole.rules.gates.max_latency_increase
+        slower, unknowns = latency_increase(self.baseline.timing, self.timing, gate), whole.missing_costs(*self.models)
+        if slower is None and gate is not None:
+            # Errors too small to mark any one model can add up to more than the gate can bear.
+            unknowns += whole.missing_latencies(*self.models) or [
+                f"The latency of '{self.bench.key}' is unknown: this machine's load or a time-out could turn its gate. "
+                "Lower its models' `concurrency` or raise their `timeout_s`, and run on a new date."
+            ]
         return Economics(
             saving,
-            latency_increase(self.baseline.timing, self.timing, whole.rules.gates.max_latency_increase),
+            slower,
             None if saving is None or dear is None or volume is None else float(saving * dear * exact(volume)),
-            list(dict.fromkeys(line for key in self.models for line in whole.economics(key).unknowns)),
+            unknowns,
             self.timing.shown.cut_short,
         )
 

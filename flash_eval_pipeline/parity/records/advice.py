@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from flash_eval_pipeline.parity.cascades.wording import moves
 from flash_eval_pipeline.parity.records.details import DecisionRecord
 from flash_eval_pipeline.parity.verdict.findings import Finding
+from flash_eval_pipeline.parity.verdict.warnings import remedies_among
 from flash_eval_pipeline.reporting.formats import percent, usd
 
 
@@ -17,7 +18,7 @@ class Action:
     baseline: str
     finding: Finding | None
     is_open: bool  # some challenger has no decision yet
-    next_steps: list[str]  # where it stays: those for the challenger that came closest, or what a decision awaits
+    next_steps: list[str]  # those for the challenger that came closest, or what a decision or a safe swap awaits
 
     @property
     def is_safe(self) -> bool:
@@ -58,9 +59,14 @@ class Advice:
         if self.total_usd is None:
             return f"A saving can be made{where}. Set `daily_volume` to see it in dollars."
         unknown = sum(finding.advised.usd is None for finding in safe)
-        unsettled = sum(finding.advised.usd or 0 for finding in safe if finding.is_settled is False)
-        return f"{'At least ' * bool(unknown)}{usd(self.total_usd)} a year can safely be saved{where}." + (
-            f" Of that, {usd(unsettled)} rests on gates that the sample does not settle." if unsettled else ""
+        doubts = {
+            "gates that the sample does not settle": [each for each in safe if each.is_settled is False],
+            "a judge that people have not checked": [each for each in safe if _rests_on_a_judge_alone(each)],
+        }
+        return f"{'At least ' * bool(unknown)}{usd(self.total_usd)} a year can safely be saved{where}." + "".join(
+            f" Of that, {usd(amount)} rests on {doubt}."
+            for doubt, findings in doubts.items()
+            if (amount := sum(each.advised.usd or 0 for each in findings))
         )
 
 
@@ -89,7 +95,14 @@ def best_action(record: DecisionRecord) -> Action:
     steps = record.details.next_steps[closest.challenger.key] if closest else []
     if undecided and not (best or steps):
         steps = undecided[0].reasons
+    if best and not _is_safe(best):
+        steps = remedies_among(best.reasons)
     return Action(results.partition.operation, results.rules.baseline, best, bool(undecided), steps)
+
+
+def _rests_on_a_judge_alone(finding: Finding) -> bool:
+    net = finding.tally.no_worse
+    return bool(net and net.referee == "judge" and not net.check)
 
 
 def _is_safe(finding: Finding) -> bool:

@@ -25,8 +25,8 @@ from flash_eval_pipeline.parity.people.signoff import (
     was_reviewed,
 )
 from flash_eval_pipeline.parity.people.validation import LabelSet, Validation
+from flash_eval_pipeline.parity.records.late_changes import late_changes
 from flash_eval_pipeline.parity.records.next_steps import next_steps
-from flash_eval_pipeline.parity.referees.caveats import late_changes
 from flash_eval_pipeline.parity.referees.truth import review_truth
 from flash_eval_pipeline.parity.results import Results, TablesInHand, stages_before
 from flash_eval_pipeline.parity.scoring_caveats import reference_caveats

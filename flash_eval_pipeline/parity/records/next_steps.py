@@ -100,4 +100,7 @@ def _towards_no_worse(results: Results, net: NetRegression | None) -> str:
             "free text is seldom equal, so have it ruled on. Name a `judge`, set `referee: judge` and "
             f"{standard} and `flash-eval run`"
         )
-    return f"see who is right where they differ. Set `referee: people` and {standard}, `flash-eval run` and {REVIEW}"
+    return (
+        f"see who is right where they differ. Set `referee: people` and {standard}, `flash-eval run` and {REVIEW}. "
+        "If your rows hold the right answer, map it as `fields.truth` and set `referee: truth` instead"
+    )

@@ -1,25 +1,13 @@
 """What could mislead in a verdict that rests on rulings, in sentences that stand beside the decision."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from flash_eval_pipeline.llm.families import family_of
-from flash_eval_pipeline.parity.lock_file import Amendment
 from flash_eval_pipeline.parity.referees import wording
 from flash_eval_pipeline.parity.referees.net import NetRegression
 from flash_eval_pipeline.parity.referees.tables import Account
 from flash_eval_pipeline.parity.rules import Rules
 from flash_eval_pipeline.reporting.formats import count, excerpt, percent_range
-
-_OF_THE_STANDARD = {
-    "gates.standard": "the standard",
-    "gates.max_net_regression": "the margin",
-    "referee:": "the referee",
-    "referee.kind": "the referee",
-    "referee.limit": "the number of people's rulings",
-    "referee.rubric": "the rubric",
-    "referee.task": "the prompt that the referee sees",
-    "referee.judge": "the judge",
-}
 
 
 def ruling_caveats(
@@ -49,20 +37,6 @@ def ruling_caveats(
             "Either the judge is biased, or the prompt is not production's."
         )
     yield from _kinship(key, rules)
-
-
-def late_changes(operation: str, amendments: Sequence[Amendment]) -> Iterator[str]:
-    """Choosing the standard once the figures are known is allowed, but whoever signs must see it."""
-    for amendment in amendments:
-        changed = [change.removeprefix(f"{operation}.") for change in amendment.changes]
-        parts = [name for key, name in _OF_THE_STANDARD.items() if any(each.startswith(key) for each in changed)]
-        parts = list(dict.fromkeys(parts))
-        if parts and operation in amendment.after_results:
-            what = parts[0] if parts[0] == "the standard" else " and ".join(parts)
-            yield (
-                f"{what.capitalize()} changed after results existed, by an amendment of {amendment.at:%Y-%m-%d}: "
-                f"{excerpt(amendment.reason, 200)}"
-            )
 
 
 def _kinship(key: str, rules: Rules) -> Iterator[str]:

@@ -83,10 +83,7 @@ class Workload:
         slower = latency_increase(baseline.timing, challenger.timing, gate)
         if rules.decision_version == 1 and (baseline.timing.shown.inflated or challenger.timing.shown.inflated):
             slower = None
-        unknowns: list[str] = []
-        for name, each in ((rules.baseline, baseline), (key, challenger)):
-            needed = each.timing.shown if slower is None and gate is not None else None
-            unknowns += warnings.what_to_supply(name, name == rules.baseline, self.prices.get(name), each.cost, needed)
+        unknowns = self.missing_costs(key) + self.missing_latencies(key) * (slower is None and gate is not None)
         before, after, volume = baseline.yearly_cost, challenger.yearly_cost, self.daily_volume
         at_least = challenger.timing.shown.cut_short
         if before is None or after is None:
@@ -95,6 +92,23 @@ class Workload:
         saving = 1 - after / before if before else Fraction(0)
         dollars = None if volume is None else float((before - after) * exact(volume))
         return Economics(saving, slower, dollars, unknowns, at_least)
+
+    def missing_costs(self, *keys: str) -> list[str]:
+        """What to supply for the baseline and for these models."""
+        baseline = self.rules.baseline
+        return [
+            line
+            for key in (baseline, *keys)
+            for line in warnings.missing_cost(key, key == baseline, self.prices.get(key), self.measures[key].cost)
+        ]
+
+    def missing_latencies(self, *keys: str) -> list[str]:
+        baseline = self.rules.baseline
+        return [
+            line
+            for key in (baseline, *keys)
+            for line in warnings.missing_latency(key, key == baseline, self.measures[key].timing.shown)
+        ]
 
     def _measure(self, key: str) -> ModelMeasures:
         outputs, price, is_baseline = self.outputs_of(key), self.prices.get(key), key == self.rules.baseline

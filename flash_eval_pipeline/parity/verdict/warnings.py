@@ -14,6 +14,7 @@ _SMALLEST_CLASS = 5
 _FAR_FACTOR = 3
 _DEARER_RERUN = 1.25
 _SNAPSHOT = re.compile(r"[-@](?:latest|v?\d{3,}(?:-\d+)*)$")
+_UNKNOWN = re.compile(r"The [\w ]+ of '[^']+' (?:is|are) unknown: ")
 
 
 def same_model(asked: str, served: str) -> bool:
@@ -121,27 +122,34 @@ def dearer_than_in_production(
     return [warning] if now > _DEARER_RERUN * logged else []
 
 
-def what_to_supply(
-    key: str, is_baseline: bool, price: PriceSchedule | None, cost: Cost, latency: Latency | None
-) -> list[str]:
-    """Why a model's cost or latency is unknown, and the remedy. `latency` is None where the gate needs no more."""
-
-    def remedy(fields: str) -> str:
-        if is_baseline:
-            return f"rerun it (`baseline_reruns`), map {fields} under `source.fields`, or give `baseline_usage`"
-        return f"its answers need {fields}"
-
+def missing_cost(key: str, is_baseline: bool, price: PriceSchedule | None, cost: Cost) -> list[str]:
+    """Why a model's cost is unknown, and the remedy."""
     missing = []
     if price is None:
         missing.append(f"The price of '{key}' is unknown: give `price` under its entry in `models`.")
     if cost.origin is None:
-        missing.append(f"The token counts of '{key}' are unknown: {remedy('`input_tokens` and `output_tokens`')}.")
-    if latency is None:
-        return missing
-    if not latency.p95_ms:
-        missing.append(f"The latency of '{key}' is unknown: {remedy('`latency_ms`')}.")
-    elif latency.cut_short:
-        missing.append(f"The p95 latency of '{key}' is unknown: raise its `timeout_s` and run on a new date.")
-    elif latency.inflated:
-        missing.append(f"The latency of '{key}' is unknown: lower its `concurrency` and run on a new date.")
+        remedy = _to_supply("`input_tokens` and `output_tokens`", is_baseline)
+        missing.append(f"The token counts of '{key}' are unknown: {remedy}.")
     return missing
+
+
+def missing_latency(key: str, is_baseline: bool, latency: Latency) -> list[str]:
+    """What may keep a model's latency from deciding its gate, and the remedy."""
+    if not latency.p95_ms:
+        return [f"The latency of '{key}' is unknown: {_to_supply('`latency_ms`', is_baseline)}."]
+    if latency.cut_short:
+        return [f"The p95 latency of '{key}' is unknown: raise its `timeout_s` and run on a new date."]
+    if latency.inflated:
+        return [f"The latency of '{key}' is unknown: lower its `concurrency` and run on a new date."]
+    return []
+
+
+def remedies_among(reasons: Sequence[str]) -> list[str]:
+    """Those that say what is unknown and how to supply it. A stored finding has them as words alone."""
+    return [reason for reason in reasons if _UNKNOWN.match(reason)]
+
+
+def _to_supply(fields: str, is_baseline: bool) -> str:
+    if is_baseline:
+        return f"rerun it (`baseline_reruns`), map {fields} under `source.fields`, or give `baseline_usage`"
+    return f"its answers need {fields}"

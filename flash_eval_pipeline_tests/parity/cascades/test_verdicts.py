@@ -1,12 +1,16 @@
 """A cascade's figures and decision, and what its record says."""
 
 import json
+from dataclasses import replace
 from statistics import quantiles
 
 import pytest
 
+from flash_eval_pipeline.parity.cascades.assessing import with_policies
+from flash_eval_pipeline.parity.cascades.verdict import cascade_finding
 from flash_eval_pipeline.parity.records.advice import best_action
 from flash_eval_pipeline.parity.records.details import stored_record
+from flash_eval_pipeline.parity.verdict.warnings import remedies_among
 from flash_eval_pipeline_tests.defs.tools import definitions_of
 from flash_eval_pipeline_tests.support.cascades import CHATS, cascade_project, cheap_rows, is_hard, run_stages
 
@@ -120,6 +124,27 @@ def test_a_model_that_passes_alone_is_advised_before_its_cascade(tmp_path):
     cheap, mix = results.findings
     assert (cheap.decision, mix.decision) == ("SWAP", "SWAP") and mix.saving_share > cheap.saving_share
     assert best_action(stored_record(results)).finding == cheap
+
+
+def test_the_report_gives_the_baselines_cost_on_the_samples_that_the_saving_is_taken_from(run):
+    project, document = run
+    on_its_samples = 365_000 * document["results"][1]["cost_per_call_usd"]["baseline"]
+    assert f"On those, dear costs ${on_its_samples:,.2f} in" in project.read(document["report_html"])
+
+
+def test_a_latency_that_only_the_cascade_lacks_comes_with_its_remedy(run):
+    """Thirteen time-outs are under 5% of the cheap model's attempts, but over 5% of those in the certifying part."""
+    results = run_stages(run[0])
+    ((bench, policy),) = with_policies(results, results.rules)
+    late = list(bench.parts.certifying)[:13]
+    outputs = [
+        replace(each, timeouts=1, timeout_ms=300.0) if each.input_id in late else each for each in results.outputs
+    ]
+    bench = replace(bench, whole=replace(bench.whole, outputs=outputs))
+    mix = cascade_finding(bench, policy, results.routes("mix"))
+    assert (mix.decision, mix.why) == ("CONDITIONAL", "latency unknown")
+    (remedy,) = remedies_among(mix.reasons)
+    assert "'mix'" in remedy and "`timeout_s`" in remedy
 
 
 def test_too_few_samples_are_named_before_and_after_a_run(tmp_path):

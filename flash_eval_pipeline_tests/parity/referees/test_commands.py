@@ -10,7 +10,7 @@ import pytest
 from flash_eval_pipeline.core import clock
 from flash_eval_pipeline.core.errors import FlashEvalError
 from flash_eval_pipeline.parity.lock_file import Amendment
-from flash_eval_pipeline.parity.referees.caveats import late_changes
+from flash_eval_pipeline.parity.records.late_changes import late_changes
 from flash_eval_pipeline.parity.referees.sheet import read_choices
 from flash_eval_pipeline_tests.defs.tools import definitions_of
 from flash_eval_pipeline_tests.review.tools import press, read_csv, review_command, write_csv
