@@ -3,6 +3,7 @@
 Each folder in releases/ is a project as one format version wrote it, against a scripted server that is long gone:
 12 samples of which the challenger missed one, ten labels, an amendment, an approval, an experiment of three pairs
 that `dear` won and a script rated as ties, and two live calls of which one was acknowledged.
+Format 2 adds a cascade, a judge's rulings, a replay with a try and scripted rulings, and four shadow checks.
 """
 
 import shutil
@@ -13,16 +14,22 @@ import pytest
 from flash_eval_pipeline.training.export import CARD, Card, export_folder
 from flash_eval_pipeline_tests.support.project import Project
 
+RELEASES = Path(__file__).parent / "releases"
 
-@pytest.fixture(params=sorted((Path(__file__).parent / "releases").iterdir()), ids=lambda folder: folder.name)
+
+def copy_of(release, tmp_path):
+    return Project(Path(shutil.copytree(RELEASES / release, tmp_path / "project")))
+
+
+@pytest.fixture(params=sorted(folder.name for folder in RELEASES.iterdir()))
 def project(request, tmp_path):
-    return Project(Path(shutil.copytree(request.param, tmp_path / "project")))
+    return copy_of(request.param, tmp_path)
 
 
 def test_its_run_verifies_and_is_not_paid_for_again(project):
     audit = project.cli("verify", "--json")
     assert audit.json["verified"], audit.json
-    result = project.cli("run", "--date", audit.json["run_date"], "--json").result
+    result = project.cli("run", "--date", audit.json["run_date"], "--operation", "sentiment", "--json").result
     assert (result["decision"], result["flagged"], result["replayed"]) == ("SWAP", 1, 12)
     assert (result["validation"], result["approved"]) == ("trustworthy", True)
     assert "One in ten may differ" in project.read(result["record"])
@@ -38,7 +45,7 @@ def test_its_experiment_ratings_traffic_and_export_open(project):
 
 @pytest.fixture
 def first_format(tmp_path):
-    return Project(Path(shutil.copytree(Path(__file__).parent / "releases" / "format-1", tmp_path / "project")))
+    return copy_of("format-1", tmp_path)
 
 
 def test_corrections_are_offered_and_taken_with_no_call(first_format):
@@ -63,3 +70,17 @@ def test_older_tables_are_queried_with_the_newer_columns(first_format):
     assert first_format.cli("query", "select max(timeouts) as most from model_outputs", "--json").json["rows"] == [
         {"most": 0}
     ]
+
+
+def test_the_second_formats_policy_rulings_try_and_shadow_checks_open(tmp_path):
+    project = copy_of("format-2", tmp_path)
+    (policy,) = (project.folder / "policies" / "routed").iterdir()
+    results = project.cli("run", "--date", "2026-12-29", "--json").json["results"]
+    _, _, cascade, summary, claim = results
+    assert all(each["approved"] for each in results)
+    assert (cascade["decision"], project.folder / cascade["policy"]["file"]) == ("SWAP", policy)
+    assert summary["rulings"] == {"samples": 12, "worse": 0, "better": 2}
+    assert (claim["fields"], claim["rulings"]) == ({"total": 2}, {"samples": 12, "worse": 0, "better": 0})
+    assert project.cli("try", "--operation", "claim", "--json").json["paid_calls"] == {}
+    (watched,) = project.cli("shadow", "--json").json["surfaces"]
+    assert (watched["pairs"], watched["flagged"], watched["alarm"]) == (4, 1, False)
