@@ -4,6 +4,7 @@ python -m benchmarks.latency
 """
 
 import argparse
+import gc
 import multiprocessing
 import tempfile
 from collections.abc import Iterator
@@ -20,7 +21,12 @@ from flash_eval_pipeline_tests.support.model_server import ModelServer, Scripted
 def server_process(delay_s: float) -> Iterator[ModelServer]:
     """In a process of its own, so that its work is not counted as ours."""
     server = ModelServer(lambda request: Scripted(delay_s=delay_s))
-    process = multiprocessing.get_context("fork").Process(target=server.serve, daemon=True)
+
+    def serve() -> None:
+        gc.disable()  # One collection holds a whole wave of replies for 15 ms, and the delay would not be the true one.
+        server.serve()
+
+    process = multiprocessing.get_context("fork").Process(target=serve, daemon=True)
     process.start()
     try:
         yield server
