@@ -14,14 +14,13 @@ which is asked for by `data-` attributes. The content security policy lets no ot
 
 import base64
 import hashlib
-import re
 from functools import cache
 from importlib.resources import files
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from flash_eval_pipeline.reporting.markdown import FILTERS
+from flash_eval_pipeline.reporting.markdown import CODE_SPAN, FILTERS
 from flash_eval_pipeline.reporting.texts import clipped, differing_fields, is_json, latest_turns, marked, rendered
 
 _PACKAGE = "flash_eval_pipeline.reporting"
@@ -42,7 +41,7 @@ def content_policy() -> str:
 
 def sentence(text: str) -> Markup:
     """Escaped, except that a `key` or a `flash-eval command` becomes code."""
-    return Markup(re.sub(r"`([\w .,:/{}-]+)`", r"<code>\1</code>", str(escape(text))))
+    return Markup(CODE_SPAN.sub(r"<code>\1</code>", str(escape(text))))
 
 
 def _script() -> Markup:

@@ -8,6 +8,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from flash_eval_pipeline.core.hashing import short
 from flash_eval_pipeline.reporting import formats
 
+CODE_SPAN = re.compile(r"`([\w .,:/{}-]+)`")  # Only marks that are harmless in both Markdown and HTML.
+
 # An underscore inside a word is no emphasis, so names such as entity_extraction stay readable.
 _MARKUP = re.compile(r"[\\`*\[\]|~]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=//)|(?<=www)\.|^[#+]\s|^-\s")
 _ENTITY = re.compile(r"&(?=#?\w+;)")
@@ -27,8 +29,8 @@ def escape(value: object) -> str:
 
 def sentence(text: str) -> Raw:
     """Escaped, except that a `key` or a `flash-eval command` stays code."""
-    parts = re.split(r"(`[\w .,:/{}-]+`)", text)
-    return Raw("".join(part if index % 2 else escape(part) for index, part in enumerate(parts)))
+    parts = CODE_SPAN.split(text)
+    return Raw("".join(f"`{part}`" if index % 2 else escape(part) for index, part in enumerate(parts)))
 
 
 FILTERS = {

@@ -174,7 +174,7 @@ def _operation(
     prompt_tokens = sum(usage.prompt_tokens for usage in usages)
     usable, routed_by = tally.usable[model] + tally.usable[""] * bool(model), tally.routed_by.get(model)
     left_out = tally.left_out + Counter({"another model's answer": tally.usable.total() - usable})
-    cheaper = cheaper_models(model, tokens, daily_volume if is_counted else None, today) if model else []
+    counted_volume = daily_volume if is_counted else None
     return SurveyedOperation(
         name=name,
         calls=tally.calls,
@@ -188,7 +188,7 @@ def _operation(
         daily_volume=daily_volume,
         cache_read_share=sum(usage.cache_read_tokens for usage in usages) / prompt_tokens if prompt_tokens else None,
         fit=tally.answers.fit(f"{name} {field or ''} {' '.join(tally.shared_words or ())}"),
-        cheaper=[] if routed_by else cheaper,
+        cheaper=cheaper_models(model, tokens, counted_volume, today) if model and not routed_by else [],
         tokens_are_logged=is_counted,
         left_out=dict(left_out.most_common()),
         match=match,

@@ -71,7 +71,7 @@ def test_losses_and_the_data_hash_are_in_the_assets_metadata(trained):
         for asset, model in zip(("sft_model", "dpo_model"), outcome.json["models"], strict=True):
             shown = instance.get_latest_materialization_event(dg.AssetKey(asset)).asset_materialization.metadata
             assert (shown["data_hash"].value, shown["losses"].value) == (model["data_hash"], model["losses"])
-            assert shown["heldout_loss_after"].value == pytest.approx(model["after"]["loss"], rel=1e-3)
+            assert shown["heldout_loss_after"].value == float(f"{model['after']['loss']:.4g}")
 
 
 def test_a_finished_stage_gives_its_memory_back(trained):

@@ -83,7 +83,9 @@ class Workload:
         slower = latency_increase(baseline.timing, challenger.timing, gate)
         if rules.decision_version == 1 and (baseline.timing.shown.inflated or challenger.timing.shown.inflated):
             slower = None
-        unknowns = self.missing_costs(key) + self.missing_latencies(key) * (slower is None and gate is not None)
+        unknowns = self.missing_costs(key)
+        if slower is None and gate is not None:
+            unknowns += self.missing_latencies(key)
         before, after, volume = baseline.yearly_cost, challenger.yearly_cost, self.daily_volume
         at_least = challenger.timing.shown.cut_short
         if before is None or after is None:
